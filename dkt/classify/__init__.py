@@ -1,0 +1,1 @@
+"""Large-scale classification and knowledge transfer (Rohrbach, Stark and Schiele)."""

@@ -1,0 +1,1 @@
+"""From images to features: SIFT, codebooks, Fisher vectors and LLC."""

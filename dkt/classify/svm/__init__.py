@@ -1,0 +1,1 @@
+"""Many linear SVMs at once: the MeanSGD kernel, the wavefront and the search."""

@@ -1,0 +1,1 @@
+"""From classifiers' scores to classes' scores: associations, stacking, calibration."""

@@ -1,0 +1,1 @@
+"""Where work runs: connecting, the stage runner, memory plans and progress."""

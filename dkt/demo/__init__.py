@@ -1,0 +1,1 @@
+"""The offline demo and its small data."""

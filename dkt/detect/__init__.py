@@ -1,0 +1,1 @@
+"""Apprenticeship learning for object detection (Kobetski and Sullivan)."""

@@ -1,0 +1,1 @@
+"""Mentors, parsing of pools, thresholds and the method's conditions."""

@@ -1,0 +1,1 @@
+"""HOG detectors: pyramid, filters, parts and suppression."""

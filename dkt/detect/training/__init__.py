@@ -1,0 +1,1 @@
+"""Training HOG detectors: latent positives, mining and the solver."""

@@ -1,0 +1,1 @@
+"""Users' files: images, video, annotations, tables and corpora."""

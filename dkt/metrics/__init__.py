@@ -1,0 +1,1 @@
+"""Top-n and hierarchical errors, and average precision."""

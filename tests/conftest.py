@@ -1,0 +1,41 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("dkt", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("dkt")
+
+
+def require(condition, reason):
+    """Skip a test whose needs are absent, except in CI, which has to provide them."""
+    if not condition:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public data sets, which cannot be redistributed with the project."""
+    default = Path(__file__).parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("DKT_TEST_DATA", default))
+    require(folder.is_dir(), "needs the public data sets: set DKT_TEST_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def two_workers():
+    from distributed import LocalCluster
+
+    options = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": "4GB"}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(two_workers):
+    """A client of two worker processes, current during the test alone."""
+    from distributed import Client
+
+    with Client(two_workers) as client:
+        yield client
