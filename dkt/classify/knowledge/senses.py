@@ -1,0 +1,143 @@
+"""Which WordNet synset a class's name means."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from dkt.classify.knowledge.names import match_names, name_key
+from dkt.classify.knowledge.wordnet import load_wordnet
+from dkt.errors import InputError
+from dkt.io.tables import read_table
+
+_ID = re.compile(r"n\d{8}(?!\d)")
+_SENSE_NAME = re.compile(r"(.+)\.n\.(\d{1,3})")
+_NUMBERING = re.compile(r"^\d+[._ -]+(?=\D)")
+_THINGS = {5, 6, 13, 17, 20}  # the categories of animals, artifacts, foods, objects and plants
+_COLUMNS = {"class": ("name", "label", "word"), "sense": ("synset", "wnid", "id")}
+_NO_SENSE = {"", "-", "none"}
+
+
+def stated_sense(name: str) -> str | None:
+    """Return the synset of an id (``n02084071``, ``n02084071-dog``) or of ``dog.n.01``."""
+    wordnet, name = load_wordnet(), name.strip().lower()
+    if match := _ID.match(name):
+        return match[0] if match[0] in wordnet else None
+    if match := _SENSE_NAME.fullmatch(name):
+        return dict(enumerate(wordnet.senses(match[1]), 1)).get(int(match[2]))
+    return None
+
+
+def plain_words(name: str) -> str:
+    """Return the words of a name such as ``017.Red_fox``; an id or sense name has none."""
+    stated = _ID.match(name.lower()) or _SENSE_NAME.fullmatch(name.lower())
+    return "" if stated else name_key(_NUMBERING.sub("", name))
+
+
+def word_senses(name: str) -> list[str]:
+    """Return every synset that a name spells, the commonest first."""
+    if synset := stated_sense(name):
+        return [synset]
+    wordnet, words = load_wordnet(), plain_words(name)
+    spaced = plain_words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
+    typed = name.lower().strip()
+    spellings = [typed, words, spaced, words.replace(" ", "-"), words.replace(" ", "")]
+    spellings += [words.replace(" ", "-", 1)]
+    for spelling in spellings:
+        start, space, last = spelling.rpartition(" ")
+        forms = [spelling, *(start + space + noun for noun in wordnet.singulars(last))]
+        found = [synset for form in forms for synset in wordnet.senses(form)]
+        if found and re.search("[a-z]{2}", spelling):
+            return list(dict.fromkeys(found))
+    return []
+
+
+def broader_senses(name: str) -> list[str]:
+    """Return the things that part of a name spells: an ``ankle boot`` is a kind of boot."""
+    wordnet = load_wordnet()
+    words = re.split(r"[/,(]", plain_words(name))[0].split()
+    for start in range(len(words)):
+        found = word_senses(" ".join(words[start:]))
+        if things := [synset for synset in found if wordnet.category(synset) in _THINGS]:
+            return things
+    return []
+
+
+def choose_senses(names: Sequence[str], settled: Mapping[str, str | None]) -> dict[str, str]:
+    """Give each name its likeliest synset, leaving out the names that WordNet lacks.
+
+    A sense is likelier if it can be photographed, if it is common, if the name is its usual term,
+    and if other classes share its category: among animals, a seal is an animal. `settled` holds
+    senses that are not open to choice, with None for a class that is to have none.
+    """
+    wordnet = load_wordnet()
+    options = {name: [synset] if synset else [] for name, synset in settled.items()}
+    options |= {n: word_senses(n) or broader_senses(n) for n in names if n not in settled}
+    beliefs = {name: _prior(name, synsets) for name, synsets in options.items() if synsets}
+    votes: Counter[int] = Counter()
+    for name in sorted(beliefs):
+        for synset, belief in beliefs[name].items():
+            votes[wordnet.category(synset)] += belief
+
+    def likeliest(belief: dict[str, float]) -> str:
+        others = votes.copy()
+        for synset, own in belief.items():
+            others[wordnet.category(synset)] -= own
+        return max(belief, key=lambda s: belief[s] * (1 + others[wordnet.category(s)]))
+
+    return {name: likeliest(beliefs[name]) for name in names if name in beliefs}
+
+
+def _prior(name: str, synsets: Sequence[str]) -> dict[str, float]:
+    wordnet, words = load_wordnet(), plain_words(name)
+    weights = {
+        synset: (1 if wordnet.category(synset) in _THINGS else 0.05)
+        * (0.01 if wordnet.is_instance(synset) else 1)
+        * (1 if name_key(wordnet.terms(synset)[0]) == words else 0.4)
+        / rank
+        for rank, synset in enumerate(synsets, 1)
+    }
+    return {synset: weight / sum(weights.values()) for synset, weight in weights.items()}
+
+
+def read_senses(table: Path | pd.DataFrame, names: Sequence[str]) -> dict[str, str | None]:
+    """Read the user's corrections for `names`: a class,sense table, where ``none`` means none."""
+    frame = read_table(table, _COLUMNS, headerless=True)
+    rows = dict(zip(frame["class"], frame["sense"], strict=True))
+    senses = {}
+    for name, entry in match_names(names, list(rows), "--senses").items():
+        senses[name] = stated_sense(rows[entry])
+        if senses[name] is None and rows[entry].lower() not in _NO_SENSE:
+            raise InputError(
+                f"--senses gives {name!r} the sense {rows[entry]!r}, which WordNet 3.0 lacks. "
+                "Write an id (n02084071), a sense name (dog.n.01) or none. "
+                + _described(word_senses(rows[entry]) or word_senses(name))
+            )
+    return senses
+
+
+def describe_senses(names: Sequence[str], senses: Mapping[str, str]) -> pd.DataFrame:
+    """Tabulate each class's sense and the others it could have, as `read_senses` reads it back."""
+    wordnet = load_wordnet()
+    rows = []
+    for name in names:
+        synset, spelled = senses.get(name), word_senses(name)
+        others = _described([s for s in spelled or broader_senses(name) if s != synset])
+        if synset is None:
+            rows.append((name, "none", "not in WordNet", others))
+        else:
+            meaning = _meaning(synset) if spelled else f"a kind of {_meaning(synset)}"
+            rows.append((name, wordnet.sense_name(synset), meaning, others))
+    return pd.DataFrame(rows, columns=["class", "sense", "meaning", "other senses"])
+
+
+def _meaning(synset: str) -> str:
+    wordnet = load_wordnet()
+    above = [wordnet.terms(parent)[0] for parent in wordnet.parents(synset)[:1]]
+    return " < ".join([", ".join(wordnet.terms(synset)[:3]), *above])
+
+
+def _described(synsets: Sequence[str]) -> str:
+    return "; ".join(f"{load_wordnet().sense_name(s)} ({_meaning(s)})" for s in synsets)
