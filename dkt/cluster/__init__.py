@@ -1,1 +1,1 @@
-"""Where work runs: connecting, the stage runner, memory plans and progress."""
+"""Where work runs: connecting to Dask, the stage runner, plans, progress and the dashboard page."""

@@ -1,0 +1,152 @@
+"""What a run will need, worked out before it starts: refusals, and the table of a dry run."""
+
+import shutil
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+
+from dask.utils import format_bytes
+
+from dkt.cluster.progress import clock
+from dkt.cluster.workers import Resources, cluster_resources
+from dkt.errors import InputError
+
+WORKER_BYTES = 300 * 2**20  # a worker with dkt's libraries loaded, before any data
+USABLE_SHARE = 0.8  # Dask pauses a worker that holds more of its limit than this
+
+_rehearsed: ContextVar[Resources | None] = ContextVar("rehearsed", default=None)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The needs of one stage.
+
+    Attributes
+    ----------
+    name, count, noun
+        The stage, and how many of what it has still to do.
+    tasks
+        The number of Dask tasks.
+    memory
+        Bytes of data that one task holds at its peak.
+    disk
+        Bytes that are still to be written.
+    estimate
+        Returns the stage's seconds on one core, from a short measurement. Only dry runs call it.
+    """
+
+    name: str
+    count: int
+    noun: str
+    tasks: int
+    memory: int = 0
+    disk: int = 0
+    estimate: Callable[[], float] | None = None
+
+
+class _DryRunOver(BaseException):
+    """Unwinds a dry run once its plans are printed."""
+
+
+@contextmanager
+def dry_run(available: Resources) -> Iterator[None]:
+    """Run the body only as far as its first `admit`, as if on the `available` workers."""
+    token = _rehearsed.set(available)
+    try:
+        with suppress(_DryRunOver):
+            yield
+            print("Nothing is left to compute.")
+    finally:
+        _rehearsed.reset(token)
+
+
+def is_dry_run() -> bool:
+    """Say whether this is a dry run, in which nothing may be written."""
+    return _rehearsed.get() is not None
+
+
+def resources() -> Resources:
+    """Return the workers to plan for: the cluster's, or those that a dry run would start."""
+    return _rehearsed.get() or cluster_resources()
+
+
+def task_memory() -> int:
+    """Return the bytes of data that one task may hold. Block sizes follow this."""
+    available = resources()
+    return max(0, int(USABLE_SHARE * available.memory) - WORKER_BYTES) // available.threads
+
+
+def seconds_of(function: Callable[[], object]) -> float:
+    """Return the processor time of `function`, after one call that compiles and warms it."""
+    function()
+    start = time.process_time()
+    function()
+    return time.process_time() - start
+
+
+def admit(output: Path, *plans: Plan) -> None:
+    """Refuse `plans` that cannot fit the workers' memory or the disk that holds `output`.
+
+    A dry run prints the plans and ends here, so give all of a command's stages in its first call.
+    """
+    available = resources()
+    free = shutil.disk_usage(nearest_existing(output)).free
+    if is_dry_run():
+        print(_table(plans, available, free))
+    for plan in plans:
+        if (needed := _worker_memory(plan, available)) > USABLE_SHARE * available.memory:
+            raise InputError(
+                f"{plan.name} needs {format_bytes(needed)} on each worker, which takes a memory "
+                f"limit of {format_bytes(int(needed / USABLE_SHARE))}, but the limit is "
+                f"{format_bytes(available.memory)}. Use fewer --workers, a larger "
+                "--worker-memory, or more memory in the cluster file."
+            )
+    if (needed := sum(plan.disk for plan in plans)) > free:
+        raise InputError(
+            f"{output} needs {format_bytes(needed)} of disk, but only {format_bytes(free)} is "
+            "free. Free some space, or choose an output on another disk."
+        )
+    if is_dry_run():
+        raise _DryRunOver
+
+
+def nearest_existing(path: Path) -> Path:
+    """Return `path`, or the closest folder above it that exists."""
+    path = path.absolute()
+    return next(place for place in (path, *path.parents) if place.exists())
+
+
+def _worker_memory(plan: Plan, available: Resources) -> int:
+    return WORKER_BYTES + available.threads * plan.memory
+
+
+def _table(plans: Sequence[Plan], available: Resources, free: int) -> str:
+    rows = [("stage", "to do", "tasks", "memory a worker", "disk", "time")]
+    total = 0.0
+    for plan in plans:
+        cores = max(1, min(available.workers * available.threads, plan.tasks))
+        seconds = plan.estimate() / cores if plan.estimate else None
+        total += seconds or 0
+        rows.append(
+            (
+                plan.name,
+                f"{plan.count:,} {plan.noun}",
+                f"{plan.tasks:,}",
+                format_bytes(_worker_memory(plan, available)),
+                format_bytes(plan.disk),
+                "not measured" if seconds is None else clock(seconds),
+            )
+        )
+    if len(plans) > 1:
+        tasks, disk = sum(plan.tasks for plan in plans), sum(plan.disk for plan in plans)
+        rows.append(("total", "", f"{tasks:,}", "", format_bytes(disk), clock(total)))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    lines.append(
+        f"Workers: {available.workers}, with {format_bytes(available.memory)} each. "
+        f"Free disk: {format_bytes(free)}. Nothing was written."
+    )
+    return "\n".join(lines)

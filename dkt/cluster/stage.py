@@ -1,0 +1,284 @@
+"""The one stage runner: every long computation resumes, retries and reports through it."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from distributed import Client, KilledWorker
+
+from dkt.cluster.dispatch import dispatch
+from dkt.cluster.fingerprints import fingerprint
+from dkt.cluster.isolation import MOST_CRASHES, find_crashes
+from dkt.cluster.outputs import locked
+from dkt.cluster.parts import Arrays, Parts, read_part, write_part
+from dkt.cluster.plans import Plan, admit, is_dry_run, resources, seconds_of
+from dkt.cluster.progress import Progress
+from dkt.cluster.workers import WorkerLost, current_client
+from dkt.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+Work = Callable[[Any], Mapping[str, Any]]
+
+UNIT_ATTEMPTS = 3  # each stands for several deaths, since Dask retries a task itself
+STEP_ATTEMPTS = 10
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One task's share of a stage.
+
+    Attributes
+    ----------
+    name
+        What messages call the unit.
+    items
+        What the work is given. Progress counts them, and messages show ``str(item)``.
+    identity
+        All that the result depends on besides the stage's settings; see `fingerprint`.
+    files
+        Files that the work writes itself. The unit is redone if one is later missing or changed.
+    """
+
+    name: str
+    items: Sequence[Any]
+    identity: object
+    files: Sequence[Path] = ()
+
+
+@dataclass(frozen=True)
+class _Job:
+    """A unit on its way to the part at `path`, less the items at the indices `crashes`."""
+
+    unit: Unit
+    path: Path
+    crashes: Sequence[int] = ()
+
+    @property
+    def crashed(self) -> list[str]:
+        return [str(self.unit.items[index]) for index in self.crashes]
+
+
+class Stage:
+    """A resumable computation that keeps its finished parts in a folder of its own.
+
+    Parameters
+    ----------
+    name
+        What progress, plans and the dashboard call the stage.
+    folder
+        Where the parts go. Workers must see it. It is locked while the stage is open.
+    settings
+        All that every result depends on; never where or in how many tasks it is computed.
+    noun
+        What progress counts.
+    total
+        How many of those the stage's steps will count. `map` adds its own items.
+
+    Examples
+    --------
+    >>> with Stage("parse", folder, {"model": model.fingerprint}, noun="frames") as stage:
+    ...     parts = stage.map(partial(detect_batch, model), units)
+    ...     scores = np.concatenate([part["score"] for part in parts])
+    """
+
+    def __init__(
+        self, name: str, folder: Path, settings: object, *, noun: str = "images", total: int = 0
+    ) -> None:
+        self.name = name
+        self.folder = Path(folder).absolute()
+        self.fingerprint = fingerprint(settings)
+        self._progress = Progress(name, noun, total)
+        self._exits = ExitStack()
+
+    def __enter__(self) -> Self:
+        if not is_dry_run():
+            self._exits.callback(self._remove_empty_folder)
+            self._exits.enter_context(locked(self.folder / ".lock", self.folder))
+        return self
+
+    def __exit__(self, *failure: Any) -> None:
+        with suppress(OSError):
+            self._progress.close(finished=failure[0] is None)
+        self._exits.__exit__(*failure)
+
+    def map(
+        self,
+        work: Work,
+        units: Sequence[Unit],
+        *,
+        tally: Callable[[Arrays], Mapping[str, float]] | None = None,
+    ) -> Parts:
+        """Run ``work(unit.items)`` on the workers, for each unit that has no sound part yet.
+
+        `work` returns named arrays (no objects) and may run twice. Bind large constants into it
+        with `functools.partial`: it reaches each worker once. It must accept any list of a unit's
+        items, because items that crash a worker are found by trying them alone, and then left out.
+
+        `tally` turns a part into counts, such as boxes found, whose sums progress shows.
+        """
+        totals: Counter[str] = Counter()
+
+        def count(job: _Job, arrays: Arrays, crashed: list[str], *, reused: bool) -> None:
+            for item in crashed:
+                logger.warning("%s: left out %s, which crashes its worker.", self.name, item)
+            if tally:
+                totals.update(tally(arrays))
+                self._progress.figures.update({key: float(n) for key, n in totals.items()})
+            self._progress.advance(len(job.unit.items), reused=reused)
+
+        jobs = [_Job(unit, self._path(unit.identity)) for unit in units]
+        items = sum(len(unit.items) for unit in units)
+        self._progress.total = max(self._progress.total, self._progress.done + items)
+        pending = []
+        for job in jobs:
+            if part := read_part(job.path, job.unit.files):
+                count(job, part.arrays, part.crashed, reused=True)
+            else:
+                pending.append(job)
+        if pending and is_dry_run():
+            admit(self.folder, self._plan(work, [job.unit for job in pending]))
+        with closing(self._run(work, pending)) as finished:
+            for job in finished:
+                count(job, Parts([job.path])[0] if tally else {}, job.crashed, reused=False)
+        return Parts([job.path for job in jobs])
+
+    def step(
+        self,
+        identity: object,
+        compute: Callable[[], Mapping[str, Any]],
+        *,
+        count: int = 1,
+        files: Sequence[Path] = (),
+    ) -> Arrays:
+        """Return the arrays of one sequential step, calling `compute` here unless they are saved.
+
+        `compute` may submit tasks, and is called again if it loses a worker. `count` is the step's
+        share of the stage's total, and `files` are as for a `Unit`.
+        """
+        path = self._path(identity)
+        if part := read_part(path, files):
+            self._progress.advance(count, reused=True)
+            return part.arrays
+        if is_dry_run():
+            remaining = max(count, self._progress.total - self._progress.done)
+            admit(self.folder, Plan(self.name, remaining, self._progress.noun, tasks=1))
+        for _ in range(STEP_ATTEMPTS):
+            try:
+                write_part(path, compute(), files)
+            except (WorkerLost, KilledWorker):
+                logger.warning("%s: a worker was lost, so this round starts again.", self.name)
+            else:
+                self._progress.advance(count)
+                return Parts([path])[0]
+        raise self._workers_keep_dying("one round")
+
+    def saved(self, identity: object, *, files: Sequence[Path] = ()) -> Arrays | None:
+        """Return the arrays of a finished step; None if it is undone, dropped or damaged."""
+        part = read_part(self._path(identity), files)
+        return part.arrays if part else None
+
+    def skip(self, count: int) -> None:
+        """Count the steps that a saved checkpoint makes needless as done."""
+        self._progress.advance(count, reused=True)
+
+    def drop(self, identity: object) -> None:
+        """Delete a step's checkpoint, once later ones have replaced it."""
+        if not is_dry_run():
+            self._path(identity).unlink(missing_ok=True)
+
+    def clear(self) -> None:
+        """Delete every part in the folder, once the stage's result is safely stored elsewhere."""
+        if not is_dry_run():
+            for path in [*self.folder.glob("*.part"), *self.folder.glob("*.partial")]:
+                path.unlink(missing_ok=True)
+
+    def report(self, **figures: float) -> None:
+        """Show `figures` beside the progress. With an ``epoch``, the dashboard plots the others."""
+        self._progress.figures.update({key: float(value) for key, value in figures.items()})
+        self._progress.publish()
+
+    def _path(self, identity: object) -> Path:
+        return self.folder / f"{fingerprint(self.fingerprint, identity)}.part"
+
+    def _remove_empty_folder(self) -> None:
+        with suppress(OSError):
+            self.folder.rmdir()
+
+    def _run(self, work: Work, jobs: list[_Job]) -> Generator[_Job, None, None]:
+        """Commit `jobs`, and yield each as it finishes."""
+        client = current_client()
+        if client is None or not jobs:
+            for job in jobs:
+                _commit(work, job)
+                yield job
+            return
+        for attempt in range(UNIT_ATTEMPTS):
+            if attempt:
+                jobs = self._isolate(client, work, jobs)
+            suspects = []
+            with closing(dispatch(client, self.name, partial(_commit, work), jobs)) as results:
+                for index, result in results:
+                    if isinstance(result, KilledWorker):
+                        suspects.append(jobs[index])
+                    else:
+                        yield jobs[index]
+            if not (jobs := suspects):
+                return
+        raise self._workers_keep_dying(jobs[0].unit.name)
+
+    def _isolate(self, client: Client, work: Work, jobs: list[_Job]) -> list[_Job]:
+        """Return `jobs` with the items that crash marked."""
+        logger.warning("%s: workers died, so the items they had are tried one by one.", self.name)
+        find = partial(find_crashes, work, resources().memory)
+        found = dict(dispatch(client, f"isolate {self.name}", find, [j.unit.items for j in jobs]))
+        jobs = [
+            job if isinstance(found[i], KilledWorker) else replace(job, crashes=found[i])
+            for i, job in enumerate(jobs)
+        ]
+        for job in jobs:
+            if len(job.crashes) > MOST_CRASHES:
+                raise self._workers_keep_dying(f"{job.crashed[0]} and {MOST_CRASHES} more items")
+        return jobs
+
+    def _workers_keep_dying(self, where: str) -> InputError:
+        return InputError(
+            f"{self.name}: workers keep dying on {where}. They may lack memory or time: see their "
+            "logs, give them more, and run the command again; finished work is kept."
+        )
+
+    def _plan(self, work: Work, units: Sequence[Unit]) -> Plan:
+        """Plan a stage whose command gave no plan, from a few items if they write no file."""
+        items = sum(len(unit.items) for unit in units)
+        plan = Plan(self.name, items, self._progress.noun, len(units))
+        sample = units[0].items[:4]
+        if units[0].files or not len(sample):
+            return plan
+        return replace(
+            plan, estimate=lambda: seconds_of(partial(work, sample)) * items / len(sample)
+        )
+
+
+def _commit(work: Work, job: _Job) -> None:
+    """Do a job and write its part, unless a worker that died before reporting already has."""
+    unit = job.unit
+    if read_part(job.path, unit.files):
+        return
+    items = unit.items
+    if job.crashes:
+        items = [item for index, item in enumerate(items) if index not in job.crashes]
+    try:
+        arrays = work(items)
+    except Exception as error:
+        if job.crashes and not items:
+            raise InputError(
+                f"{', '.join(job.crashed)} crashes its worker. Remove it from the input, or give "
+                "the workers more memory, and run the command again."
+            ) from error
+        raise
+    write_part(job.path, arrays, unit.files, job.crashed)
