@@ -1,1 +1,1 @@
-"""Many linear SVMs at once: the MeanSGD kernel, the wavefront and the search."""
+"""Thousands of linear SVMs at once by MeanSGD: the kernel, the wavefront and the search."""

@@ -1,0 +1,213 @@
+"""One pass of columns over the rows: epochs, in rounds from checkpoint to checkpoint."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from dkt.classify.svm.blocks import Layout, Stretch, Weights
+from dkt.classify.svm.budget import Budget, round_rows
+from dkt.classify.svm.columns import Columns
+from dkt.classify.svm.kernels import BATCH
+from dkt.classify.svm.rows import Split, epoch_draws, epoch_order
+from dkt.classify.svm.validation import Validation
+from dkt.classify.svm.wavefront import Round, sweep, sweep_here
+from dkt.cluster.fingerprints import fingerprint
+from dkt.cluster.stage import Stage
+from dkt.cluster.workers import current_client
+from dkt.store.features import FeatureStore
+
+CHECKPOINTS_KEPT = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Pass:
+    """Columns that train together, on the same rows in the same order."""
+
+    split: Split
+    layout: Layout
+    columns: Columns
+    validation: Validation
+    epochs: int
+    replicas: int
+    seed: int
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Stands for all but the rows' values, which the stage's own fingerprint covers."""
+        rows = self.split.training, self.split.held_out
+        return fingerprint(rows, self.layout, self.columns, self.epochs, self.replicas, self.seed)
+
+    @property
+    def steps(self) -> int:
+        """The rows that a replica takes in an epoch."""
+        return math.ceil(len(self.split.training) / self.replicas)
+
+    def stretches(self, epoch: int) -> list[Stretch]:
+        """Return each replica's steps in an epoch."""
+        count = len(self.split.training)
+        order = epoch_order(count, self.seed, epoch)
+        rows, draws = self.split.training[order], epoch_draws(count, self.seed, epoch)[order]
+        labels = self.split.rows.labels[rows]
+        positive = self.columns.targets > 0
+        has_company = positive[positive.sum(axis=1) > 1].any(axis=0)
+        busy = has_company[labels] | (draws < self.columns.rates.max())
+        shares = zip(
+            *(np.array_split(each, self.replicas) for each in (rows, labels, draws, busy)),
+            strict=True,
+        )
+        return [Stretch(*share, seen=epoch * self.steps) for share in shares]
+
+
+@dataclass(eq=False)
+class State:
+    """All that a pass needs to go on.
+
+    Attributes
+    ----------
+    v, bias
+        The weights of each replica, and after them the sum of the weights at each epoch's end.
+    scores
+        That sum's scores on the held-out rows.
+    history
+        (epochs done, 2, ...): the validation's verdict on the mean weights and on the last.
+    step
+        The rows that each replica has taken in the present epoch.
+    """
+
+    v: np.ndarray
+    bias: np.ndarray
+    scores: np.ndarray
+    history: np.ndarray
+    step: int = 0
+
+    @property
+    def epoch(self) -> int:
+        """The number of epochs done."""
+        return len(self.history)
+
+
+def run_pass(
+    work: Pass, stage: Stage | None, settled: Callable[[np.ndarray], bool] | None = None
+) -> State:
+    """Train for the pass's epochs, or until `settled` says so of the history.
+
+    With a `stage`, start from the last sound checkpoint, and leave the final one in its folder.
+    """
+    number, state = _resume(work, stage) if stage else (0, _start(work))
+    while state.epoch < work.epochs and not (settled and settled(state.history)):
+        number += 1
+        if stage:
+            _advance_and_save(work, _next_round(work, state), state, stage, number)
+        else:
+            _advance(work, _next_round(work, state), state)
+    if stage:
+        drop_checkpoints(work, stage, before=number)
+    return state
+
+
+def final_weights(work: Pass, state: State, *, mean: bool) -> Weights:
+    """Equation 8, the mean of the epochs' weights, or equation 7, the last. Uses up `state`."""
+    if mean:
+        state.v[-1] /= state.epoch
+        return Weights(state.v[-1], state.bias[-1] / state.epoch)
+    state.v[0] *= work.columns.shrinkage(state.epoch * work.steps)[:, None]
+    return Weights(state.v[0], state.bias[0])
+
+
+def drop_checkpoints(work: Pass, stage: Stage, *, before: float = math.inf) -> None:
+    """Delete the checkpoints of the rounds `before` a given one."""
+    for number in _checkpoints(work, stage):
+        if number < before:
+            stage.drop((work.fingerprint, number))
+            _file(work, stage, number).unlink()
+
+
+def _start(work: Pass) -> State:
+    layout, copies, columns = work.layout, work.replicas + 1, len(work.columns)
+    v = np.zeros((copies, len(layout.spans), columns, layout.width), np.float32)
+    scores = np.zeros(work.validation.shape, np.float32)
+    history = np.empty((0, 2, work.validation.models, 2))
+    return State(v, np.zeros((copies, columns, layout.parts)), scores, history)
+
+
+def _next_round(work: Pass, state: State) -> Round:
+    """Cut the rest of the epoch into equal rounds of a few minutes at most, and take the first."""
+    labels = work.split.rows.labels[work.split.training]
+    pairs = work.columns.pairs(np.bincount(labels, minlength=work.columns.targets.shape[1] - 1))
+    left = work.steps - state.step
+    rounds = math.ceil(left / round_rows(work.layout, pairs, work.replicas))
+    stop = state.step + BATCH * math.ceil(left / rounds / BATCH)
+    stretches = [stretch.cut(state.step, stop) for stretch in work.stretches(state.epoch)]
+    budget = Budget.of(work.layout, len(work.columns), len(labels))
+    return Round(work.split.rows, work.layout, work.columns, stretches, budget.block_batches)
+
+
+def _advance(work: Pass, this: Round, state: State) -> None:
+    """Do a round on the workers that are there now. If one is lost, `state` stays as it was."""
+    replicas = [Weights(state.v[i], state.bias[i]) for i in range(work.replicas)]
+    if isinstance(this.rows, FeatureStore) and (client := current_client()):
+        sweep(client, this, replicas)
+    else:
+        sweep_here(this, replicas)
+    state.step += len(this.stretches[0].rows)
+    if state.step == work.steps:
+        _end_epoch(work, state)
+
+
+def _end_epoch(work: Pass, state: State) -> None:
+    """Average the replicas, add their weights to the sum, and judge both on held-out rows."""
+    if work.replicas > 1:
+        state.v[:-1] = state.v[:-1].mean(axis=0)
+        state.bias[:-1] = state.bias[:-1].mean(axis=0)
+    epochs = state.epoch + 1
+    shrinkage = work.columns.shrinkage(epochs * work.steps)
+    for total, panel in zip(state.v[-1], state.v[0], strict=True):
+        total += panel * shrinkage[:, None]
+    state.bias[-1] += state.bias[0]
+    last = work.validation.scores(Weights(state.v[0], state.bias[0]), shrinkage)
+    state.scores += last
+    verdicts = [work.validation.judge(state.scores), work.validation.judge(last)]
+    state.history = np.concatenate([state.history, [verdicts]])
+    state.step = 0
+
+
+def _advance_and_save(work: Pass, this: Round, state: State, stage: Stage, number: int) -> None:
+    file = _file(work, stage, number)
+
+    def compute() -> dict[str, np.ndarray | int]:
+        _advance(work, this, state)
+        file.write_bytes(state.v.data)  # a part would hold several copies of it in memory
+        return {name: value for name, value in vars(state).items() if name != "v"}
+
+    rows = sum(len(stretch.rows) for stretch in this.stretches)
+    stage.step((work.fingerprint, number), compute, count=rows, files=[file])
+    drop_checkpoints(work, stage, before=number - CHECKPOINTS_KEPT + 1)
+    if state.step == 0 and work.validation.models:
+        stage.report(epoch=state.epoch, validation_error=state.history[-1, 0, :, 0].min())
+
+
+def _resume(work: Pass, stage: Stage) -> tuple[int, State]:
+    state = _start(work)
+    for number in reversed(_checkpoints(work, stage)):
+        file = _file(work, stage, number)
+        if saved := stage.saved((work.fingerprint, number), files=[file]):
+            v = np.fromfile(file, np.float32).reshape(state.v.shape)
+            state = State(v, saved["bias"], saved["scores"], saved["history"], int(saved["step"]))
+            stage.skip(state.epoch * len(work.split.training) + state.step * work.replicas)
+            return number, state
+        stage.drop((work.fingerprint, number))
+        file.unlink()
+    return 0, state
+
+
+def _checkpoints(work: Pass, stage: Stage) -> list[int]:
+    files = stage.folder.glob(f"{stage.fingerprint}-{work.fingerprint}-*.weights")
+    return sorted(int(file.stem.rpartition("-")[2]) for file in files)
+
+
+def _file(work: Pass, stage: Stage, number: int) -> Path:
+    return stage.folder / f"{stage.fingerprint}-{work.fingerprint}-{number}.weights"

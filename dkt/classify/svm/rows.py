@@ -1,0 +1,109 @@
+"""The rows that a training reads, and the order in which it takes them."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dkt.classify.svm.kernels import BATCH
+from dkt.cluster.fingerprints import fingerprint
+from dkt.store.features import CHUNK_ROWS, FeatureStore
+
+RUN = 8 * BATCH  # neighbouring rows that an epoch takes together, so that chunks are read once
+GOLDEN = (5**0.5 - 1) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class ArrayRows:
+    """Rows in memory, of any scale and in any order. They train in the calling process.
+
+    Attributes
+    ----------
+    features
+        (rows, features), all finite.
+    labels
+        (rows,): the index of each row's class, or -1 for none.
+    blocks
+        The features of each block. By default they are all one block.
+    """
+
+    features: np.ndarray
+    labels: np.ndarray
+    blocks: dict[str, slice] = field(default_factory=dict)
+    chunk_rows = CHUNK_ROWS
+
+    def __post_init__(self) -> None:
+        if not self.blocks:
+            object.__setattr__(self, "blocks", {"features": slice(0, self.features.shape[1])})
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes whenever the rows or their labels do."""
+        return fingerprint(self.features, self.labels)
+
+    def read_chunk(self, index: int) -> np.ndarray:
+        """Return the rows of one chunk, as a store would."""
+        return self.features[index * self.chunk_rows : (index + 1) * self.chunk_rows]
+
+
+Rows = FeatureStore | ArrayRows
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """The rows of the classes in use, ready for the kernels.
+
+    Attributes
+    ----------
+    rows
+        float16, with blocks of about unit length.
+    scale
+        What the caller's rows were multiplied by to make them so.
+    training, held_out
+        Indices of rows, with their classes mixed.
+    """
+
+    rows: Rows
+    scale: float
+    training: np.ndarray
+    held_out: np.ndarray
+
+
+def split_rows(rows: Rows, used: np.ndarray, held_out: np.ndarray, seed: int) -> Split:
+    """Split the rows of the `used` classes. No other row has any effect on the result."""
+    wanted = np.append(used, False)[rows.labels]
+    if isinstance(rows, FeatureStore):  # mixed and scaled when it was written
+        wanted &= rows.good
+        return Split(rows, 1, np.flatnonzero(wanted & ~held_out), np.flatnonzero(wanted & held_out))
+
+    random = np.random.default_rng(seed)
+    training = random.permutation(np.flatnonzero(wanted & ~held_out))
+    order = np.append(training, random.permutation(np.flatnonzero(wanted & held_out)))
+    pieces = np.array_split(training, len(training) // CHUNK_ROWS + 1)
+    energy = sum(np.square(rows.features[piece], dtype=float).sum() for piece in pieces)
+    scale = float(np.sqrt(len(training) * len(rows.blocks) / energy)) if energy else 1.0
+    halves, most = np.empty((len(order), rows.features.shape[1]), np.float16), 65504
+    for start in range(0, len(order), CHUNK_ROWS):
+        piece = rows.features[order[start : start + CHUNK_ROWS]]
+        halves[start : start + CHUNK_ROWS] = np.clip(piece * np.float64(scale), -most, most)
+    places = np.split(np.arange(len(order)), [len(training)])
+    return Split(ArrayRows(halves, rows.labels[order], rows.blocks), scale, *places)
+
+
+def epoch_order(count: int, seed: int, epoch: int) -> np.ndarray:
+    """Return the order in which an epoch takes `count` mixed rows.
+
+    Runs of neighbours, cut at new places, come in a new order, and each batch is shuffled.
+    """
+    random = np.random.default_rng([seed, 1, epoch])
+    places = np.arange(count)
+    run = (places + random.integers(RUN)) // RUN
+    order = np.argsort(random.permutation(run[-1] + 1)[run], kind="stable")
+    return order[np.argsort(places // BATCH + random.random(count) / 2, kind="stable")]
+
+
+def epoch_draws(count: int, seed: int, epoch: int) -> np.ndarray:
+    """Return a number in [0, 1) for each row. It is met as a negative if that is below the rate.
+
+    Each epoch adds the golden ratio, so at any rate the rows take their turns almost evenly.
+    """
+    return (np.random.default_rng([seed, 2]).random(count) + epoch * GOLDEN) % 1

@@ -1,0 +1,89 @@
+"""Choosing the settings of a training on held-out rows, cheaply."""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from dkt.classify.svm.blocks import Layout
+from dkt.classify.svm.columns import Columns
+from dkt.classify.svm.rounds import Pass, drop_checkpoints, run_pass
+from dkt.classify.svm.rows import Rows, Split, split_rows
+from dkt.classify.svm.settings import Training
+from dkt.classify.svm.validation import Validation
+from dkt.cluster.stage import Stage
+
+START = Training(regularization=1e-5, step=1.0, balance=11.0, epochs=8, joined=False, fast=True)
+PROBE_CLASSES = 48
+TRIAL_EPOCHS = 4
+
+
+def choose_settings(
+    rows: Rows,
+    used: np.ndarray,
+    *,
+    held_out: np.ndarray,
+    settings: Training = Training(),  # noqa: B008 (frozen)
+    folder: Path | None = None,
+) -> Training:
+    """Fill in the open `settings` by one-vs-all trials among the `used` classes (bool)."""
+    if settings.complete:
+        return settings
+    given = {name: value for name, value in asdict(settings).items() if value is not None}
+    best = replace(START, **given)
+    split = split_rows(rows, used, held_out, settings.seed)
+    classes = probe_classes(split, settings.seed)
+    if len(classes) < 2:
+        return best
+    stage = folder and Stage("search", folder, rows.fingerprint, noun="rows")
+    with stage or nullcontext():
+        probe = Probe(split, used, classes, stage)
+        if settings.step is None:
+            candidates = [replace(best, step=step) for step in (1.0, 0.3, 3.0)]
+            best = candidates[probe.losses(candidates, TRIAL_EPOCHS)[-1].argmin()]
+    return best
+
+
+def probe_classes(split: Split, seed: int) -> np.ndarray:
+    """Draw the classes whose one-vs-all columns the trials train."""
+    labels = split.rows.labels
+    classes = np.intersect1d(labels[split.training], labels[split.held_out])
+    return np.random.default_rng([seed, 3]).permutation(classes)[:PROBE_CLASSES]
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """One-vs-all columns of a few `classes`, each against all the `used` ones."""
+
+    split: Split
+    used: np.ndarray
+    classes: np.ndarray
+    stage: Stage | None
+
+    def losses(
+        self,
+        candidates: Sequence[Training],
+        epochs: int,
+        settled: Callable[[np.ndarray], bool] | None = None,
+    ) -> np.ndarray:
+        """Train `candidates` side by side, and return their held-out loss: (epochs, candidates)."""
+        first, split = candidates[0], self.split
+        layout = Layout.of(split.rows.blocks, joined=bool(first.joined))
+        own = np.arange(len(self.used))[:, None] == self.classes
+        targets = np.where(own, 1, -1) * self.used[:, None]
+        counts = np.bincount(split.rows.labels[split.training], minlength=len(self.used))
+        columns = Columns.join([Columns.of(targets, counts, each) for each in candidates])
+        validation = Validation(split, layout, self.classes, len(candidates))
+        work = Pass(split, layout, columns, validation, epochs, first.replicas, first.seed)
+
+        def trial() -> dict[str, np.ndarray]:
+            history = run_pass(work, self.stage, settled).history
+            return {"losses": history[:, 0 if first.mean else 1, :, 1]}
+
+        if not self.stage:
+            return trial()["losses"]
+        losses = self.stage.step((work.fingerprint, first.mean), trial, count=0)["losses"]
+        drop_checkpoints(work, self.stage)
+        return losses

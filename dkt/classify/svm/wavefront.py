@@ -1,0 +1,159 @@
+"""A round of training as a wavefront: rows stay put, and weights travel.
+
+A round's rows are cut into blocks and its columns into groups. The task of group g and block j
+needs block j, on the worker that read it, and the weights that g had after block j - 1. Each column
+so meets the same rows in the same order on any cluster.
+"""
+
+import math
+import uuid
+from collections.abc import Sequence
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
+
+import numpy as np
+from distributed import Client, Future
+
+from dkt.classify.svm.blocks import Block, Layout, Stretch, Weights, descend, load_block
+from dkt.classify.svm.columns import Columns
+from dkt.classify.svm.kernels import TILE
+from dkt.classify.svm.rows import Rows
+from dkt.cluster.workers import WorkerLost, gather_pinned, live_workers
+
+BLOCKS_IN_FLIGHT = 2  # on each worker
+LARGEST_GROUP = 256  # columns: the scores of more would crowd the rows out of the cache
+GROUP_OVERHEAD = 8  # streaming a block past one more group costs as much as so many columns
+
+
+@dataclass(frozen=True, eq=False)
+class Round:
+    """The work between two checkpoints.
+
+    Attributes
+    ----------
+    stretches
+        The steps that each replica has to make.
+    block_batches
+        The most batches that a block may hold.
+    """
+
+    rows: Rows
+    layout: Layout
+    columns: Columns
+    stretches: list[Stretch]
+    block_batches: int
+
+
+def count_blocks(batches: int, block_batches: int, workers: int) -> int:
+    """Return the fewest blocks that fit and give each worker as many."""
+    return min(batches, workers * math.ceil(batches / block_batches / workers))
+
+
+def deal_groups(columns: int, blocks: int, workers: int, threads: int) -> list[np.ndarray]:
+    """Return the columns of each group. More groups fill the pipeline sooner, but cost more.
+
+    Tiles are dealt in turn, so that the groups take equally long.
+    """
+
+    def duration(groups: int) -> float:
+        busiest = math.ceil(blocks / workers) * math.ceil(groups / threads) + workers - 1
+        longest_chain = blocks + math.ceil(groups / threads) - 1
+        return max(busiest, longest_chain) * (columns / groups + GROUP_OVERHEAD)
+
+    tiles = np.arange(columns).reshape(-1, TILE)
+    groups = min(range(math.ceil(columns / LARGEST_GROUP), len(tiles) + 1), key=duration)
+    return [tiles[group::groups].ravel() for group in range(groups)]
+
+
+def sweep_here(work: Round, replicas: Sequence[Weights]) -> None:
+    """Do a round in this process, changing the `replicas` in place."""
+    groups = deal_groups(len(work.columns), 1, 1, 1)
+    for stretch, weights in zip(work.stretches, replicas, strict=True):
+        parts = [weights.take(group) for group in groups]
+        for piece in stretch.divide(count_blocks(stretch.batches, work.block_batches, 1)):
+            block = load_block(work.rows, work.layout, piece)
+            for group, part in zip(groups, parts, strict=True):
+                descend(work.columns.take(group), part, block)
+            del block
+        for group, part in zip(groups, parts, strict=True):
+            _put(weights, group, part)
+
+
+def sweep(client: Client, work: Round, replicas: Sequence[Weights]) -> None:
+    """Do a round on the workers. The `replicas` change in place, unless `WorkerLost` is raised."""
+    present = live_workers(client)
+    workers, threads = list(present), min(worker["nthreads"] for worker in present.values())
+    places, futures = [], []
+    try:
+        for replica, (stretch, weights) in enumerate(zip(work.stretches, replicas, strict=True)):
+            if not stretch.batches:
+                continue
+            team = workers[replica % len(workers) :: len(replicas)]
+            blocks = stretch.divide(count_blocks(stretch.batches, work.block_batches, len(team)))
+            groups = deal_groups(len(work.columns), len(blocks), len(team), threads)
+            places += [(weights, group) for group in groups]
+            futures += _submit(client, team, work, blocks, groups, weights, -replica)
+        results = gather_pinned(client, futures, workers)
+    except CancelledError as error:  # the weights that were sent went with their worker
+        raise WorkerLost from error
+    finally:
+        client.cancel(futures)
+    for (weights, group), part in zip(places, results, strict=True):
+        _put(weights, group, part)
+
+
+def _submit(
+    client: Client,
+    team: list[str],
+    work: Round,
+    stretches: list[Stretch],
+    groups: list[np.ndarray],
+    weights: Weights,
+    rank: int,
+) -> list[Future]:
+    """Pin each block's tasks to one worker, and return the groups' last weights."""
+    token = uuid.uuid4().hex
+    ahead = BLOCKS_IN_FLIGHT * len(team)
+
+    def place(block: int) -> dict[str, object]:
+        return {"workers": [team[block % len(team)]], "priority": rank * len(stretches) - block}
+
+    def read(block: int, gate: Future | None = None) -> Future:
+        arguments = work.rows, work.layout, stretches[block], gate
+        return client.submit(_read, *arguments, key=(f"read_rows-{token}", block), **place(block))
+
+    blocks = {block: read(block) for block in range(min(ahead, len(stretches)))}
+    columns = [work.columns.take(group) for group in groups]
+    current = [_send(client, weights.take(group), team[0]) for group in groups]
+    for block in range(len(stretches)):
+        keys = [(f"train_columns-{token}", block, group) for group in range(len(groups))]
+        current = client.map(
+            _advance, columns, current, key=keys, block=blocks.pop(block), **place(block)
+        )
+        if block + ahead < len(stretches):
+            blocks[block + ahead] = read(block + ahead, gate=current[-1])
+    return current
+
+
+def _send(client: Client, weights: Weights, worker: str) -> Future:
+    try:
+        (future,) = client.scatter([tuple(weights)], workers=[worker], hash=False, direct=True)
+    except (OSError, KeyError) as error:
+        raise WorkerLost(worker) from error
+    return future
+
+
+def _read(rows: Rows, layout: Layout, stretch: Stretch, _gate: object) -> Block:
+    """Load a block. The gate is there to make it wait until an earlier one is used up."""
+    return load_block(rows, layout, stretch)
+
+
+def _advance(columns: Columns, weights: Sequence[np.ndarray], block: Block) -> tuple:
+    """Take a group through a block. A task may run twice, so it works on a copy."""
+    copy = Weights(*weights).take(np.arange(len(columns)))
+    descend(columns, copy, block)
+    return tuple(copy)  # Dask sends a plain tuple's arrays without pickling them
+
+
+def _put(weights: Weights, group: np.ndarray, part: Sequence[np.ndarray]) -> None:
+    weights.v[:, group], weights.bias[group] = part
