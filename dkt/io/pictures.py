@@ -13,7 +13,7 @@ import fsspec
 import numpy as np
 
 from dkt.errors import InputError
-from dkt.io.images import SUFFIXES, image_size, is_image, is_url, list_files, read_image
+from dkt.io.images import SUFFIXES, image_size, is_clutter, is_image, is_url, list_files, read_image
 from dkt.io.text import fold, some
 from dkt.io.video import VIDEO_SUFFIXES, Position, frame_size, index_clip, read_frames
 
@@ -198,6 +198,16 @@ def is_folder(location: str) -> bool:
     """Whether a path or URL leads to a folder."""
     filesystem, inner = fsspec.url_to_fs(location)
     return filesystem.isdir(inner)
+
+
+def list_folder(location: str) -> list[str]:
+    """Return the files and folders directly in a folder, if it can be listed."""
+    filesystem, inner = fsspec.url_to_fs(location or "/")
+    try:
+        names = [path.rstrip("/").rpartition("/")[2] for path in filesystem.ls(inner, detail=False)]
+    except OSError:
+        return []
+    return [f"{location}/{name}" for name in sorted(names) if not is_clutter(name)]
 
 
 def is_clip(name: str) -> bool:

@@ -212,7 +212,8 @@ def _split(text: str, path: object, spaces: bool) -> Rows:
         return max(Counter(filter(None, counts)).values(), default=0)
 
     separator = max(_SEPARATORS, key=agreement)
-    if 3 * agreement(separator) >= len(sample):
+    decimal = spaces and separator == "," and all(re.search(r"\d +\d+,\d", s) for s in sample)
+    if 3 * agreement(separator) >= len(sample) and not decimal:
         return _parse(lines, separator, path)
     if spaces:
         return {number: line.split() for number, line in enumerate(lines, 1)}

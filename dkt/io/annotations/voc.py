@@ -1,0 +1,157 @@
+"""PASCAL VOC: an XML file a picture, and the challenge's result files.
+
+VOC counts pixels from 1, and a box includes its last row and column.
+"""
+
+import logging
+import re
+from pathlib import Path
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+import numpy as np
+
+from dkt.errors import InputError
+from dkt.io.annotations.box_set import BoxSet
+from dkt.io.annotations.export import save_pictures
+from dkt.io.annotations.records import (
+    Box,
+    Entry,
+    Labels,
+    Request,
+    base_name,
+    claimed_size,
+    flag,
+    folder_of,
+    number,
+    stem_of,
+)
+from dkt.io.markup import read_xml
+from dkt.io.pictures import absolute, is_file, is_folder, list_folder, picture_size, without_suffix
+from dkt.io.tables import read_names, read_numbered_rows
+from dkt.io.text import choices, fold, read_text, some
+
+logger = logging.getLogger(__name__)
+
+RESULT_NAME = re.compile(r"comp\d+_(?:.*_)?det_[^_]+_(.+)\.txt", re.IGNORECASE)
+_SIDES = ("xmin", "ymin", "xmax", "ymax")
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff]")
+
+
+def read_voc(request: Request) -> Labels:
+    """Read a VOCdevkit, one of its years, a folder of XML files or one such file."""
+    files = request.with_suffix(".xml")
+    if request.split is not None:
+        files = _in_split(request, request.split, files)
+    entries = [entry for file in files if (entry := _read_entry(file))]
+    return Labels(request.path, entries)
+
+
+def read_voc_results(request: Request) -> Labels:
+    """Read files named like ``comp4_det_test_car.txt``: lines of image, score and corners."""
+    files = request.with_suffix(".txt")
+    entries: dict[str, Entry] = {}
+    for file in request.in_split([f for f in files if RESULT_NAME.match(base_name(f))] or files):
+        named = RESULT_NAME.match(base_name(file))
+        label = named[1] if named else stem_of(file).rpartition("_")[2]
+        for line, cells in read_numbered_rows(file, spaces=True).items():
+            row, where = [cell for cell in cells if cell], f"{file}, line {line}"
+            if len(row) < 6:
+                raise InputError(f"{where}: a result is an image, a score and four corners.")
+            name = " ".join(row[:-5])
+            values = zip(row[-5:], ("the score", *_SIDES), strict=True)
+            score, *sides = (number(value, where, what) for value, what in values)
+            box = Box(label, *_from_voc(*sides), score)
+            entries.setdefault(name, Entry((name,))).boxes.append(box)
+    return Labels(request.path, list(entries.values()))
+
+
+def write_voc(found: BoxSet, folder: Path) -> None:
+    """Write Annotations, JPEGImages and the list ImageSets/Main/default.txt."""
+    files = save_pictures(found.pictures, folder / "JPEGImages")
+    (folder / "Annotations").mkdir(parents=True)
+    for picture, boxes in found.by_picture():
+        if picture not in files:
+            continue
+        root = Element("annotation")
+        _add(root, folder="JPEGImages", filename=files[picture].name)
+        width, height = picture_size(picture)
+        _add(SubElement(root, "size"), width=width, height=height, depth=3)
+        for box in boxes.itertuples():
+            node = SubElement(root, "object")
+            _add(node, name=box.label, pose="Unspecified", truncated=0, difficult=int(box.ignore))
+            if not np.isnan(box.score):
+                _add(node, score=box.score)
+            x1, y1, x2, y2 = map(round, (box.x1, box.y1, box.x2, box.y2))
+            _add(SubElement(node, "bndbox"), xmin=x1 + 1, ymin=y1 + 1, xmax=x2, ymax=y2)
+        ElementTree.indent(root)
+        target = folder / "Annotations" / f"{files[picture].stem}.xml"
+        target.write_bytes(ElementTree.tostring(root, encoding="utf-8") + b"\n")
+    (folder / "ImageSets/Main").mkdir(parents=True)
+    stems = "".join(f"{file.stem}\n" for file in files.values())
+    (folder / "ImageSets/Main/default.txt").write_text(stems, encoding="utf-8")
+
+
+def _add(parent: Element, **children: object) -> None:
+    for tag, value in children.items():
+        SubElement(parent, tag).text = _NOT_IN_XML.sub("?", str(value))
+
+
+def _from_voc(xmin: float, ymin: float, xmax: float, ymax: float) -> tuple[float, ...]:
+    """Return dkt's corners. Equal sides, which a stray click leaves, give a box with no area."""
+    (x1, x2), (y1, y2) = sorted((xmin, xmax)), sorted((ymin, ymax))
+    return x1 - (x1 < x2), y1 - (y1 < y2), x2, y2
+
+
+def _read_entry(file: str) -> Entry | None:
+    """Read one file. Its own name goes before its <filename>, which renaming leaves behind."""
+    own_name = file.rpartition(".")[0] or file
+    if not read_text(file).strip():
+        return Entry((own_name,))
+    root = read_xml(file)
+    if root.tag != "annotation":
+        logger.warning("Left out: %s, which is XML but not a VOC annotation.", file)
+        return None
+    size = claimed_size(root.findtext("size/width"), root.findtext("size/height"))
+    entry = Entry((own_name, root.findtext("filename", "").strip()), size=size)
+    for place, node in enumerate(root.findall("object"), 1):
+        where = f"{file}, object {place}"
+        if not (label := node.findtext("name", "").strip()):
+            raise InputError(f"{where} has no <name>. Give it its class.")
+        sides = [number(node.findtext(f"bndbox/{side}"), where, f"<{side}>") for side in _SIDES]
+        text = node.findtext("score") or node.findtext("confidence")
+        score = number(text, where, "the score") if text else np.nan
+        difficult = flag(node.findtext("difficult"), where, "<difficult>")
+        x1, y1, x2, y2 = _from_voc(*sides)
+        entry.boxes.append(Box(label, x1, y1, x2, y2, score, difficult))
+    return entry
+
+
+def _in_split(request: Request, split: str, files: list[str]) -> list[str]:
+    """Return the files in a list of ImageSets/Main, in a list given by its path, or in a folder."""
+    homes = {folder_of(folder_of(file)) for file in files}
+    lists = {
+        home: {fold(stem_of(path)): path for path in list_folder(f"{home}/ImageSets/Main")}
+        for home in homes
+        if is_folder(f"{home}/ImageSets/Main")
+    }
+    if is_file(absolute(split)):
+        lists = {home: {fold(split): split} for home in homes}
+    if not lists:
+        return request.in_split(files)
+    wanted = {
+        (home, fold(without_suffix(base_name(re.sub(r"\s+(-1|0|1)$", "", line)))))
+        for home, named in lists.items()
+        if fold(split) in named
+        for line in read_names(named[fold(split)])
+    }
+    present = {(folder_of(folder_of(file)), fold(stem_of(file))): file for file in files}
+    if not wanted & present.keys():
+        names = {name for named in lists.values() for name in named if "_" not in name}
+        raise InputError(
+            f"{request.path} has no labels in a split {split!r}. "
+            f"Its splits are: {choices(split, names)}."
+        )
+    if missing := sorted(stem for _, stem in wanted - present.keys()):
+        logger.warning("%s: left out, as they have no XML file: %s.", split, some(missing))
+    return [file for key, file in present.items() if key in wanted]

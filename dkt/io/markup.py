@@ -1,0 +1,58 @@
+"""XML, JSON and YAML files, within limits that no honest file reaches."""
+
+import json
+from os import PathLike
+from typing import Any
+from xml.etree.ElementTree import Element, ParseError, XMLPullParser
+
+import yaml
+
+from dkt.errors import InputError
+from dkt.io.text import read_text
+
+MAX_XML_DEPTH = 100
+MAX_XML_ENTITIES = 100
+"""How many a file may define. Expat itself stops them from expanding it more than 100 times."""
+
+_CHUNK = 2**16
+
+
+def read_xml(path: str | PathLike[str]) -> Element:
+    """Return a file's root element. Tags and attribute names are lower case, with no namespace."""
+    text = read_text(path).lstrip()
+    if text.count("<!ENTITY") > MAX_XML_ENTITIES:
+        raise InputError(f"{path} defines more than the limit of {MAX_XML_ENTITIES} XML entities.")
+    parser: Any = XMLPullParser(["start", "end"])
+    depth, element = 0, Element("")
+    try:
+        for start in range(0, len(text), _CHUNK):
+            parser.feed(text[start : start + _CHUNK])
+            for event, element in parser.read_events():  # noqa: B007 - the last one is the root
+                depth += 1 if event == "start" else -1
+                if depth > MAX_XML_DEPTH:
+                    raise InputError(f"{path} nests deeper than the limit of {MAX_XML_DEPTH} tags.")
+        parser.close()
+    except ParseError as error:
+        raise InputError(f"{path} is not valid XML: {error}. Mend or remove it.") from None
+    for node in element.iter():
+        node.tag = node.tag.rpartition("}")[2].lower()
+        node.attrib = {name.lower(): value for name, value in node.attrib.items()}
+    return element
+
+
+def read_json(path: str | PathLike[str]) -> Any:
+    """Return the contents of a JSON file."""
+    text = read_text(path)
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}. Export it again.") from None
+
+
+def read_yaml(path: str | PathLike[str]) -> Any:
+    """Return the contents of a YAML file, every value as text: a class may be named ``no``."""
+    text = read_text(path)
+    try:
+        return yaml.load(text, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
