@@ -115,6 +115,75 @@ def total(_: Any, vector: Any) -> Any:
     return types.float32(_vector), emit
 
 
+@intrinsic
+def any_greater(_: Any, a: Any, b: Any) -> Any:
+    """Return whether ``a > b`` in any lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered(">", *args), ir.IntType(LANES))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(_vector, _vector), emit
+
+
+@intrinsic
+def largest(_: Any, vector: Any) -> Any:
+    """Return the largest of the lanes, none of which may be NaN."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result = _call(builder, "vector.reduce.fmax", args, ir.FloatType())
+        result.fastmath.add("nnan")
+        return result
+
+    return types.float32(_vector), emit
+
+
+@intrinsic
+def add_four(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Add the first four lanes of `vector` to a float32 array, from `index` on."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        four = builder.shuffle_vector(args[2], args[2], ir.VectorType(_INTEGER, 4)([0, 1, 2, 3]))
+        address = _address(context, builder, signature, args, four.type)
+        builder.store(builder.fadd(builder.load(address, align=4), four), address, align=4)
+        return context.get_dummy_value()
+
+    return (types.none(array, types.intp, _vector), emit) if _holds(array, types.float32) else None
+
+
+@intrinsic
+def four_totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """Return a vector whose first four lanes are the sums of the lanes of `a`, `b`, `c` and `d`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def fold(left: Any, right: Any, lanes: list[int], partner: int) -> Any:
+            masks = (lanes, [lane ^ partner for lane in lanes])
+            picks = (ir.VectorType(_INTEGER, LANES)(mask) for mask in masks)
+            return builder.fadd(*(builder.shuffle_vector(left, right, pick) for pick in picks))
+
+        interleaved = [0, 8, 1, 9, 4, 12, 5, 13]
+        pairs = fold(*args[:2], interleaved, 2), fold(*args[2:], interleaved, 2)
+        halves = fold(*pairs, [0, 1, 8, 9, 4, 5, 12, 13], 2)
+        return fold(halves, halves, list(range(LANES)), 4)
+
+    return _vector(_vector, _vector, _vector, _vector), emit
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to bring the cache line at `index` near. An index out of range does no harm."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _address(context, builder, signature, args, ir.IntType(8))
+        function_type = ir.FunctionType(ir.VoidType(), [address.type, *[_INTEGER] * 3])
+        function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
+        read, second_level, data = map(_INTEGER, (0, 2, 1))
+        builder.call(function, [address, read, second_level, data])
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp), emit
+
+
 def _lanewise(instruction: Callable[[Any, Any, Any], Any]) -> Any:
     """Make a function of two vectors from ``instruction(builder, a, b)``."""
 

@@ -8,6 +8,7 @@ import hashlib
 import itertools
 import json
 import os
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
@@ -21,37 +22,11 @@ import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from dkt.errors import InputError
-from dkt.store.groups import Format, check_replaceable, write_group
+from dkt.io.row_lists import RowList
+from dkt.store.groups import Format, check_replaceable, format_name, write_group
 
 FORMAT = Format("dkt-features", 1)
 CHUNK_ROWS = 256
-
-
-@dataclass(frozen=True, eq=False)
-class RowList:
-    """What the rows of a store are.
-
-    Attributes
-    ----------
-    classes
-        The names of the classes.
-    labels
-        int32 (rows,): an index into `classes`, or -1 for a row with no label.
-    names
-        (rows,) strings: an image's relative path, or a row's number in the user's array.
-    groups
-        (rows,) strings that name what must stay together in any split, or None.
-    """
-
-    classes: tuple[str, ...]
-    labels: np.ndarray
-    names: np.ndarray
-    groups: np.ndarray | None = None
-
-    def take(self, rows: np.ndarray) -> "RowList":
-        """The given rows, in the given order."""
-        groups = None if self.groups is None else self.groups[rows]
-        return RowList(self.classes, self.labels[rows], self.names[rows], groups)
 
 
 @dataclass(frozen=True)
@@ -118,6 +93,11 @@ class FeatureStore:
         """(rows,) strings that name what must stay together in any split, or None."""
         return self._read("group").astype(object) if (self.path / "group").exists() else None
 
+    @cached_property
+    def digests(self) -> np.ndarray:
+        """uint64 (rows,): equal for rows that were made from the same pixels or values."""
+        return self._read("digest")
+
     @property
     def n_chunks(self) -> int:
         """The number of chunks. All but the last have `chunk_rows` rows."""
@@ -165,16 +145,41 @@ def write_features(
     begin_store(path, rows, blocks or {"features": slice(0, width)}, chunk_rows, xr.Dataset())
     for index, start in enumerate(range(0, count, chunk_rows)):
         write_chunk(path, index, features[start : start + chunk_rows])
-    return finish_store(path, np.ones(count, bool) if good is None else good, {})
+    digests = np.array([digest_of(row) for row in features], np.uint64)
+    return finish_store(path, np.ones(count, bool) if good is None else good, digests, {})
 
 
-def claim_store(path: Path) -> Path:
+def digest_of(values: np.ndarray) -> int:
+    """64 bits that stand for an image's pixels or a row's values."""
+    return int.from_bytes(hashlib.sha256(np.ascontiguousarray(values).data).digest()[:8])
+
+
+def survey_store(path: Path) -> tuple[str, list[str]] | None:
+    """The encoder's fingerprint and the row names of a store, finished or not, if it has them."""
+    try:
+        names = _open_array(path, "name")[:]
+        encoder = FORMAT.check(path)["encoder_fingerprint"]
+    except (ValueError, KeyError):
+        return None
+    return encoder, np.asarray(names).tolist()
+
+
+def count_chunks(path: Path) -> int:
+    """The number of chunks of features that have been written."""
+    return sum(1 for _ in path.glob("features/c/*/0"))
+
+
+def claim_store(path: Path, *, overwrite: bool = False) -> Path:
     """Mark a vacant path as a feature store, and return a folder in it for records of progress.
 
     The folder is inside the array's own, where no Zarr reader lists it.
     """
-    check_replaceable(path, FORMAT)
-    if not (path / "zarr.json").exists():
+    check_replaceable(path, FORMAT, overwrite=overwrite)
+    if format_name(path) != FORMAT.name:
+        if path.is_file():
+            path.unlink()
+        elif (path / "zarr.json").exists():
+            shutil.rmtree(path)
         zarr.create_group(path, attributes=FORMAT.attrs)
     return path / "features" / "progress"
 
@@ -189,7 +194,7 @@ def begin_store(
     }
     root = zarr.open_group(path, mode="r+")
     root.attrs.put(attrs)
-    for name in ("good", "group"):
+    for name in ("good", "digest", "group"):
         if name in root:
             del root[name]
     _write_list(root, "class", "class", np.array(rows.classes, object))
@@ -200,10 +205,13 @@ def begin_store(
     write_group(path, "encoder", encoder)
 
     width = max(block.stop for block in blocks.values())
+    for folder in path.glob("features/c/*"):
+        if folder.name.isdigit() and int(folder.name) * chunk_rows >= len(rows):
+            shutil.rmtree(folder)
     (path / "features" / "zarr.json").unlink(missing_ok=True)
     root.create_array(
         "features",
-        shape=(len(rows.labels), width),
+        shape=(len(rows), width),
         chunks=(chunk_rows, width),
         dtype=np.float16,
         fill_value=np.nan,
@@ -225,9 +233,12 @@ def write_chunk(path: Path, index: int, features: np.ndarray) -> None:
     array.blocks[index] = features.astype(np.float16, copy=False)
 
 
-def finish_store(path: Path, good: np.ndarray, settings: Mapping[str, Any]) -> FeatureStore:
+def finish_store(
+    path: Path, good: np.ndarray, digests: np.ndarray, settings: Mapping[str, Any]
+) -> FeatureStore:
     """Record which rows are good, and make the store readable."""
     root = zarr.open_group(path, mode="r+")
+    _write_list(root, "digest", "row", digests)
     _write_list(root, "good", "row", good)
     digest = hashlib.sha256(json.dumps(root.attrs["blocks"]).encode())
     lists = [sorted(path.glob(f"{name}/c/*")) for name in ("class", "label", "name", "group")]

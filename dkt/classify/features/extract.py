@@ -1,0 +1,255 @@
+"""From any set to a feature store."""
+
+import logging
+from collections.abc import Collection
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dkt.classify.features import from_arrays, from_images
+from dkt.classify.features.base import Encoder, ImageEncoder
+from dkt.classify.features.codebook import Codebook, block_columns, check_kind
+from dkt.classify.features.encoders import load_encoder
+from dkt.classify.features.network import Network
+from dkt.classify.features.scaling import Scaling
+from dkt.classify.features.sets import AnySet, known_rows, mixing_order, read_set
+from dkt.cluster.outputs import locked
+from dkt.cluster.plans import Plan, admit, seconds_of
+from dkt.errors import InputError
+from dkt.io.feature_files import FeatureSet
+from dkt.io.image_sets import ImageSet
+from dkt.io.row_lists import RowList
+from dkt.io.text import fold, some
+from dkt.store import features as stores
+from dkt.store.features import CHUNK_ROWS, FeatureStore
+
+logger = logging.getLogger(__name__)
+
+LONG_CHUNKS = 8
+"""More chunks of images than this took long enough that only `overwrite` discards them."""
+
+_WORKING_BYTES = 150 * 2**20  # a photo being decoded, its descriptors, and the compiled kernels
+_NETWORK_BYTES = 600 * 2**20
+
+
+def extract_features(
+    source: Any,
+    out: str | Path,
+    *,
+    codebook: str | Path | None = None,
+    withhold: Collection[str] = (),
+    kind: str | None = None,
+    encoder: str | None = None,
+    labels: Any = None,
+    split: str | None = None,
+    groups: Any = None,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> FeatureStore:
+    """Turn a set into a feature store at `out`, or finish or mend the one that is there.
+
+    Parameters
+    ----------
+    source, labels, split, groups
+        Images, or features made elsewhere, which are mixed and scaled. A feature store is checked
+        against `codebook` and returned as it is.
+    codebook
+        A store or model whose encoding to use, as test features must. By default one is fitted.
+    withhold
+        Classes whose rows are encoded too, but have no say in the fit.
+    kind
+        ``fisher+llc`` (the default), ``fisher``, ``llc``, ``bow-spm`` or ``bow``.
+    encoder
+        A pretrained network to use instead, such as ``hf:facebook/dinov2-small``.
+    overwrite
+        Replace the store of another set, or a large one that was encoded otherwise.
+    """
+    found, out = read_set(source, labels=labels, split=split, groups=groups), Path(out).absolute()
+    if isinstance(found, FeatureStore):
+        _check_store(found, codebook, withhold, kind, encoder)
+        return found
+    chosen = _given_encoder(found, codebook, kind, encoder)
+    admit(out, *_plans(found, out, chosen, check_kind(kind)))
+    found = found.take(mixing_order(found.rows, seed))
+    folder = stores.claim_store(out, overwrite=overwrite)
+    with locked(folder / ".lock", out):
+        if chosen is None:
+            known = found.take(known_rows(found.rows, withhold))
+            if isinstance(known, ImageSet):
+                chosen = from_images.fit_codebook(
+                    known, check_kind(kind), seed, folder / "codebook"
+                )
+            else:
+                chosen = from_arrays.fit_to_features(known)
+        _warn_of_leak(chosen, withhold, codebook)
+        if not overwrite:
+            _protect(out, found.rows, chosen)
+        good, digests = _write(found, chosen, out, folder / "chunks")
+        _warn_of_lost_classes(found, good)
+        return stores.finish_store(out, good, digests, {"source": found.source, "seed": seed})
+
+
+def plan_extraction(
+    found: AnySet,
+    out: str | Path,
+    *,
+    codebook: str | Path | None = None,
+    kind: str | None = None,
+    encoder: str | None = None,
+) -> list[Plan]:
+    """What `extract_features` will need."""
+    if isinstance(found, FeatureStore):
+        return []
+    return _plans(
+        found, Path(out), _given_encoder(found, codebook, kind, encoder), check_kind(kind)
+    )
+
+
+def planned_blocks(
+    found: AnySet, *, kind: str | None = None, encoder: str | None = None
+) -> dict[str, slice]:
+    """The blocks that the set's features will have, for planning the stages that follow."""
+    if isinstance(found, FeatureStore):
+        return found.blocks
+    return _blocks(found, _given_encoder(found, None, kind, encoder), check_kind(kind))
+
+
+def _blocks(found: ImageSet | FeatureSet, chosen: Encoder | None, kind: str) -> dict[str, slice]:
+    if isinstance(found, FeatureSet):
+        return {"features": slice(0, found.width)}
+    return chosen.blocks if chosen else block_columns(kind)
+
+
+def _plans(
+    found: ImageSet | FeatureSet, out: Path, chosen: Encoder | None, kind: str
+) -> list[Plan]:
+    width = max(block.stop for block in _blocks(found, chosen, kind).values())
+    size = CHUNK_ROWS if isinstance(found, ImageSet) else from_arrays.rows_a_chunk(width)
+    written = stores.count_chunks(out)
+    tasks = max(0, -(-len(found.rows) // size) - written)
+    count, chunk = max(0, len(found.rows) - written * size), 2 * size * width
+    if isinstance(found, FeatureSet):
+        probe = found.take(np.argsort(found.positions)[:CHUNK_ROWS])
+
+        def seconds() -> float:  # an import takes about as long as two fits to the same rows
+            fit = seconds_of(lambda: from_arrays.fit_to_features(probe))
+            return 2 * fit * count / len(probe.rows)
+
+        return [Plan("import", count, "rows", 1, 0, 2 * tasks * chunk, seconds)]
+
+    assert chosen is None or isinstance(chosen, ImageEncoder)
+    each = cache(lambda: from_images.seconds_an_image(found, chosen, kind))
+    memory = 3 * chunk + (_NETWORK_BYTES if isinstance(chosen, Network) else _WORKING_BYTES)
+    plans = [
+        Plan("features", count, "images", tasks, memory, tasks * chunk, lambda: each() * count)
+    ]
+    if chosen is None and not written:
+        sample = min(count, from_images.SAMPLE_IMAGES)
+        disk = sample * from_images.DESCRIPTORS_AN_IMAGE * 384 * 2
+        plans.insert(0, Plan("codebook", sample, "images", 1, 0, disk, lambda: each() * sample))
+    return plans
+
+
+def _given_encoder(
+    found: ImageSet | FeatureSet, codebook: str | Path | None, kind: str | None, encoder: str | None
+) -> Encoder | None:
+    """The encoder that the options name, if it suits the set; None if one has to be fitted."""
+    if kind and encoder:
+        raise InputError(f"Features are either {kind} or from {encoder}. Ask for one of them.")
+    if codebook is None:
+        if isinstance(found, FeatureSet) and (kind or encoder):
+            raise InputError(f"{found.source} holds features, but {kind or encoder} needs images.")
+        return Network.named(encoder) if encoder else None
+    chosen = load_encoder(codebook)
+    if chosen is None:
+        raise InputError(f"{codebook} has no codebook, so it goes only with a feature store.")
+    if isinstance(found, ImageSet) != isinstance(chosen, ImageEncoder):
+        has, needs = (
+            ("images", "features") if isinstance(found, ImageSet) else ("features", "images")
+        )
+        raise InputError(
+            f"{found.source} holds {has}, but {codebook} was made from {needs}. Give {needs} too."
+        )
+    if isinstance(found, FeatureSet) and found.width != chosen.width:
+        raise InputError(
+            f"{found.source} has {found.width:,} features a row, but {codebook} has "
+            f"{chosen.width:,}. Make both in the same way."
+        )
+    _check_options(chosen, codebook, kind, encoder)
+    return chosen
+
+
+def _check_store(
+    store: FeatureStore,
+    codebook: str | Path | None,
+    withhold: Collection[str],
+    kind: str | None,
+    encoder: str | None,
+) -> None:
+    own = load_encoder(store.path)
+    if codebook is not None:
+        wanted = load_encoder(codebook)
+        if (own and own.fingerprint) != (wanted and wanted.fingerprint):
+            raise InputError(
+                f"{store.path} was made with another codebook than {codebook}, so their features "
+                f"cannot be compared. Make it again with --codebook {codebook}."
+            )
+    _check_options(own, store.path, kind, encoder)
+    if own:
+        _warn_of_leak(own, withhold, store.path)
+
+
+def _check_options(
+    made: Encoder | None, path: object, kind: str | None, encoder: str | None
+) -> None:
+    """Refuse a request for other features than those that `path` has settled."""
+    if (kind and not (isinstance(made, Codebook) and made.kind == check_kind(kind))) or (
+        encoder and not (made and made.fingerprint == Network.named(encoder).fingerprint)
+    ):
+        raise InputError(f"{path} has other features than {kind or encoder}. Omit that option.")
+
+
+def _protect(out: Path, rows: RowList, chosen: Encoder) -> None:
+    """Refuse to discard another set's features, or many that only a new codebook makes stale."""
+    written = stores.count_chunks(out)
+    if not written or (earlier := stores.survey_store(out)) is None:
+        return
+    fingerprint, names = earlier
+    if 2 * len(set(names).intersection(rows.names)) < len(names):
+        cause = "the features of another set"
+    elif fingerprint != chosen.fingerprint and written > LONG_CHUNKS and chosen.tag != Scaling.tag:
+        cause = "features from another codebook (the images or the options have changed)"
+    else:
+        return
+    raise InputError(f"{out} holds {cause}. Choose another --out, or pass --overwrite.")
+
+
+def _write(
+    found: ImageSet | FeatureSet, chosen: Encoder, out: Path, folder: Path
+) -> tuple[np.ndarray, np.ndarray]:
+    size = CHUNK_ROWS if isinstance(found, ImageSet) else from_arrays.rows_a_chunk(found.width)
+    stores.begin_store(out, found.rows, chosen.blocks, size, chosen.to_dataset())
+    if isinstance(found, ImageSet):
+        assert isinstance(chosen, ImageEncoder)
+        return from_images.write_images(found, chosen, out, folder)
+    assert isinstance(chosen, Scaling)
+    return from_arrays.write_arrays(found, chosen, out, folder)
+
+
+def _warn_of_leak(chosen: Encoder, withhold: Collection[str], path: object) -> None:
+    withheld = set(map(fold, withhold))
+    if seen := [name for name in chosen.classes if fold(name) in withheld]:
+        logger.warning(
+            "The %s of %s was fitted on withheld classes (%s), which may flatter zero-shot "
+            "results. Make the features with the same --withhold.",
+            *(chosen.tag, path, some(seen)),
+        )
+
+
+def _warn_of_lost_classes(found: ImageSet | FeatureSet, good: np.ndarray) -> None:
+    labels = found.rows.labels
+    lost = [found.classes[label] for label in np.setdiff1d(labels, labels[good]) if label >= 0]
+    if lost:
+        logger.warning("%s: no usable row is left of the classes %s.", found.source, some(lost))

@@ -1,0 +1,199 @@
+"""Features that users made elsewhere: arrays, .npz, .npy and Zarr files, and Xian et al.'s .mat."""
+
+import zipfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import zarr
+from scipy.io import loadmat
+from scipy.io.matlab import MatReadError
+
+from dkt.errors import InputError
+from dkt.io.images import is_url, open_binary
+from dkt.io.row_lists import RowList, list_rows, read_label_list, select_split
+from dkt.io.text import choices, fold, some
+
+SLAB_VALUES = 2**23
+"""About how many values are read at a time."""
+
+_ARRAYS = {
+    "features": ("features", "x", "data", "embeddings"),
+    "labels": ("labels", "label", "y", "target"),
+    "names": ("names", "paths"),
+    "groups": ("groups", "group"),
+    "split": ("split", "splits"),
+}
+_UNREADABLE = (OSError, ValueError, EOFError, NotImplementedError, zipfile.BadZipFile, MatReadError)
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureSet:
+    """Rows of a 2-D NumPy, Zarr or dask `array`; `positions` says where each row is in it."""
+
+    source: str
+    rows: RowList
+    array: Any
+    positions: np.ndarray
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The names of the classes."""
+        return self.rows.classes
+
+    @property
+    def width(self) -> int:
+        """The number of features."""
+        return self.array.shape[1]
+
+    def take(self, rows: np.ndarray) -> "FeatureSet":
+        """The given rows, in the given order."""
+        return replace(self, rows=self.rows.take(rows), positions=self.positions[rows])
+
+    def slabs(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Read the array once, front to back: yield indices into `rows`, and their values."""
+        order = np.argsort(self.positions)
+        positions = self.positions[order]
+        step = max(1, SLAB_VALUES // self.width)
+        chunk = int(np.max((getattr(self.array, "chunks", None) or [1])[0]))
+        span = min(-(-step // chunk) * chunk, 16 * step)  # whole chunks, if memory allows
+        for start in range(0, self.array.shape[0], span):
+            first, last = np.searchsorted(positions, (start, start + span))
+            if first < last:
+                values = np.asarray(self.array[start : start + span])
+                for i in range(first, last, step):
+                    part = slice(i, min(i + step, last))
+                    yield order[part], values[positions[part] - start].astype(np.float64)
+
+
+def holds_features(source: object) -> bool:
+    """Whether `source` is an array or a file of them, as opposed to images."""
+    if not isinstance(source, str | Path):
+        return hasattr(source, "shape") and not hasattr(source, "columns")
+    named = str(source).lower().rstrip("/").endswith((".npz", ".npy", ".mat", ".zarr"))
+    return named or any(Path(source, name).exists() for name in ("zarr.json", ".zarray", ".zgroup"))
+
+
+def read_feature_set(
+    source: Any, *, labels: Any = None, split: str | None = None, groups: Any = None
+) -> FeatureSet:
+    """Open features, without reading more than their format makes necessary.
+
+    Parameters
+    ----------
+    source
+        A 2-D array; a .npy file or Zarr array; a .npz file or Zarr group with ``features`` and
+        ``labels``, and perhaps ``names``, ``groups`` and ``split``; or res101.mat.
+    labels, groups
+        One value a row: an array, a file, or the name of an array in `source`. For res101.mat,
+        `labels` is att_splits.mat, if that is not beside it.
+    split
+        A value of the ``split`` array, or a list of att_splits.mat such as ``trainval``.
+    """
+    where = str(source) if isinstance(source, str | Path) else "The array"
+    try:
+        if where.lower().endswith(".mat"):
+            return _read_xian(where, labels, split)
+        arrays = _open(where) if isinstance(source, str | Path) else {"features": source}
+        features = _find(arrays, "features", None)
+        given = {"labels": labels, "groups": groups, "names": None, "split": None}
+        lists = {name: _find(arrays, name, value) for name, value in given.items()}
+    except InputError:
+        raise
+    except _UNREADABLE as error:
+        if "allow_pickle" in str(error):
+            raise InputError(
+                f"{where} holds pickled objects, which are not safe to load. Save it with "
+                "numpy.savez, and the labels as text: labels.astype(str)."
+            ) from None
+        raise InputError(f"{where} cannot be read as features ({error}).") from None
+    if features is None:
+        raise InputError(f"{where} has no array named features. It has: {some(arrays)}.")
+    if split and lists["split"] is None:
+        raise InputError(f"{where} has no array named split, so {split!r} cannot be chosen.")
+    return _feature_set(where, features, lists, split)
+
+
+def _open(path: str) -> Mapping[str, Any]:
+    if not (is_url(path) or Path(path).exists()):
+        raise InputError(f"{path} does not exist. Check the path.")
+    if not path.lower().endswith((".npz", ".npy")):
+        node = zarr.open(path, mode="r")
+        return dict(node.arrays()) if isinstance(node, zarr.Group) else {"features": node}
+    if is_url(path):
+        with open_binary(path) as file:
+            loaded = np.load(file)
+            return {"features": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    loaded = np.load(path, mmap_mode="r")
+    return {"features": loaded} if isinstance(loaded, np.ndarray) else loaded
+
+
+def _find(arrays: Mapping[str, Any], role: str, given: Any) -> Any:
+    """The array that has a role: the one given, or else the one with a usual name."""
+    if given is not None and not isinstance(given, str | Path):
+        return given
+    keys = {fold(key): key for key in arrays}
+    for name in _ARRAYS[role] if given is None else [fold(str(given))]:
+        if name in keys:
+            return arrays[keys[name]]
+    if given is None:
+        return None
+    return np.load(given) if str(given).lower().endswith(".npy") else read_label_list(given)
+
+
+def _feature_set(where: str, array: Any, lists: dict[str, Any], split: str | None) -> FeatureSet:
+    if isinstance(array, da.Array) and np.isnan(array.shape).any():
+        array = array.copy().compute_chunk_sizes()
+    if hasattr(array, "toarray"):
+        raise InputError(f"{where} is sparse. Give a dense array.")
+    if len(array.shape) != 2 or 0 in array.shape or array.dtype.kind not in "biuf":
+        raise InputError(
+            f"{where} has features of shape {array.shape} and type {array.dtype}. "
+            "They must be numbers, in one row an image."
+        )
+    count = array.shape[0]
+    columns = {name: np.asarray(values) for name, values in lists.items() if values is not None}
+    for name, values in columns.items():
+        if values.size != count:
+            raise InputError(
+                f"{where} has {count:,} rows of features, but {name} of shape {values.shape}. "
+                "Give one for each row."
+            )
+    positions = select_split(columns["split"].ravel(), split, where) if split else np.arange(count)
+    chosen = {name: values.ravel()[positions] for name, values in columns.items()}
+    names = chosen.get("names", positions).astype(str).tolist()
+    rows = list_rows(names, chosen.get("labels", [""] * len(names)), chosen.get("groups"))
+    return FeatureSet(where, rows, array, positions)
+
+
+def _read_xian(path: str, splits_path: Any, split: str | None) -> FeatureSet:
+    """res101.mat has a column an image, and att_splits.mat the names and lists; both from 1."""
+    data = _load_mat(path, "features", "labels")
+    splits_path = str(splits_path or path[: path.rfind("/") + 1] + "att_splits.mat")
+    splits = _load_mat(splits_path, "allclasses_names")
+    names = np.array([np.ravel(name)[0] for name in splits["allclasses_names"].ravel()], object)
+    numbers = data["labels"].ravel().astype(int) - 1
+    lists = {k.removesuffix("_loc"): v.ravel() for k, v in splits.items() if k.endswith("_loc")}
+    if {"test_seen", "test_unseen"} <= lists.keys():
+        lists["test"] = np.concatenate([lists["test_seen"], lists["test_unseen"]])
+    if split and fold(split) not in lists:
+        raise InputError(f"{splits_path} has no split {split!r}. It has: {choices(split, lists)}.")
+    chosen = np.unique(lists[fold(split)]).astype(int) - 1 if split else np.arange(len(numbers))
+    if not (
+        np.isin(numbers, range(len(names))).all() and np.isin(chosen, range(len(numbers))).all()
+    ):
+        raise InputError(f"{splits_path} does not fit {path}. Give the files of one data set.")
+    features = _feature_set(path, data["features"].T, {"labels": numbers}, None)
+    rows = list_rows(chosen.astype(str).tolist(), names[numbers[chosen]])
+    return replace(features, rows=rows, positions=chosen)
+
+
+def _load_mat(path: str, *needed: str) -> dict[str, Any]:
+    with open_binary(path) as file:
+        variables = loadmat(file)
+    if missing := [name for name in needed if name not in variables]:
+        raise InputError(f"{path} lacks {some(missing)}. Give res101.mat and its att_splits.mat.")
+    return variables
