@@ -1,7 +1,7 @@
 """Which WordNet synset a class's name means."""
 
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -65,29 +65,32 @@ def broader_senses(name: str) -> list[str]:
     return []
 
 
-def choose_senses(names: Sequence[str], settled: Mapping[str, str | None]) -> dict[str, str]:
+def choose_senses(
+    names: Sequence[str], settled: Mapping[str, str | None], context: Sequence[str] | None = None
+) -> dict[str, str]:
     """Give each name its likeliest synset, leaving out the names that WordNet lacks.
 
     A sense is likelier if it can be photographed, if it is common, if the name is its usual term,
-    and if other classes share its category: among animals, a seal is an animal. `settled` holds
-    senses that are not open to choice, with None for a class that is to have none.
+    and if the classes in `context` (by default all) share its category: among animals, a seal is
+    an animal. `settled` holds senses that are not open to choice, None for a class without one.
     """
     wordnet = load_wordnet()
     options = {name: [synset] if synset else [] for name, synset in settled.items()}
     options |= {n: word_senses(n) or broader_senses(n) for n in names if n not in settled}
     beliefs = {name: _prior(name, synsets) for name, synsets in options.items() if synsets}
-    votes: Counter[int] = Counter()
-    for name in sorted(beliefs):
+    votes: defaultdict[int, float] = defaultdict(float)
+    voters = beliefs.keys() & set(names if context is None else context)
+    for name in sorted(voters):
         for synset, belief in beliefs[name].items():
             votes[wordnet.category(synset)] += belief
 
-    def likeliest(belief: dict[str, float]) -> str:
-        others = votes.copy()
+    def likeliest(name: str) -> str:
+        belief, others = beliefs[name], votes.copy()
         for synset, own in belief.items():
-            others[wordnet.category(synset)] -= own
+            others[wordnet.category(synset)] -= own * (name in voters)
         return max(belief, key=lambda s: belief[s] * (1 + others[wordnet.category(s)]))
 
-    return {name: likeliest(beliefs[name]) for name in names if name in beliefs}
+    return {name: likeliest(name) for name in names if name in beliefs}
 
 
 def _prior(name: str, synsets: Sequence[str]) -> dict[str, float]:
@@ -141,3 +144,19 @@ def _meaning(synset: str) -> str:
 
 def _described(synsets: Sequence[str]) -> str:
     return "; ".join(f"{load_wordnet().sense_name(s)} ({_meaning(s)})" for s in synsets)
+
+
+def match_entries(
+    names: Sequence[str], senses: Mapping[str, str], entries: Sequence[str], source: str
+) -> dict[str, str]:
+    """Map classes to a table's entries: by spelling, or else as the only entry for their sense."""
+    matches = match_names(names, entries, source)
+    synonyms: dict[str, list[str]] = {}
+    for entry in set(entries) - set(matches.values()):
+        for synset in word_senses(entry):
+            synonyms.setdefault(synset, []).append(entry)
+    for name in names:
+        found = synonyms.get(senses.get(name, ""), [])
+        if name not in matches and len(found) == 1 and senses[name] in word_senses(name):
+            matches[name] = found[0]
+    return matches
