@@ -2,23 +2,27 @@
 
 Containers' own frame counts and frame seeking are unreliable. So a clip is demuxed once, without
 decoding, and a frame's number is the rank of its timestamp. A reader then seeks to the keyframe
-before a frame and recognises the frame by that timestamp.
+before a frame and recognises the frame by that timestamp. Only a clip whose timestamps do not give
+the order of its frames is decoded to index it.
 """
 
 import logging
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
-from typing import NamedTuple
+from itertools import chain, islice
+from typing import Any, NamedTuple, cast
 
 import av
 import cv2
 import fsspec
 import numpy as np
+from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
 from dkt.errors import InputError
+from dkt.io.images import open_binary
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +31,9 @@ VIDEO_SUFFIXES = (
     *(".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".vob", ".mxf", ".dav"),
     *(".264", ".h264", ".h265", ".hevc", ".mjpeg", ".y4m"),
 )
+_FRAMES_CHECKED = 4
+_SLACK_SECONDS = 0.25  # By which a whole clip's packets may end before its stated duration.
+_TRANSPORT_PACKET_BYTES = (188, 192, 204)
 
 
 class Position(NamedTuple):
@@ -41,6 +48,8 @@ class Position(NamedTuple):
     """The number of the frame where decoding has to start."""
     seek: int | None
     """The timestamp that leads to that keyframe, or None for the start of the file."""
+    rising: bool
+    """Whether the clip's timestamps rise from frame to frame."""
 
 
 def index_clip(source: str) -> tuple[Position, ...]:
@@ -80,12 +89,16 @@ def _size(source: str, _version: str) -> tuple[int, int]:
 
 @contextmanager
 def _open(source: str) -> Iterator[av.VideoStream]:
-    filesystem, location = fsspec.url_to_fs(source)
+    # With no protocol allowed, a playlist that poses as a clip cannot fetch anything.
+    options = {"protocol_whitelist": "none"}
     try:
-        with filesystem.open(location) as file, av.open(file, metadata_errors="ignore") as clip:
+        with (
+            open_binary(source) as file,
+            av.open(file, "r", container_options=options, metadata_errors="ignore") as clip,
+        ):
             stream = clip.streams.best("video")
-            if not isinstance(stream, av.VideoStream):
-                raise InputError(f"{source} holds no video. Name a clip or an image.")
+            if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
+                raise InputError(f"{source} cannot be read as video: it has no pictures to decode.")
             stream.codec_context.thread_count = 1
             yield stream
     except (av.FFmpegError, OSError) as error:
@@ -94,21 +107,19 @@ def _open(source: str) -> Iterator[av.VideoStream]:
         ) from None
 
 
-def _packets(stream: av.VideoStream) -> Iterator[av.Packet]:
+def _packets(stream: av.VideoStream, *, every_stream: bool = False) -> Iterator[av.Packet]:
     """Yield packets up to the end of the file, or to where it stops making sense."""
-    try:
-        yield from (packet for packet in stream.container.demux(stream) if packet.size)
-    except av.InvalidDataError:
-        return
+    clip = cast(InputContainer, stream.container)
+    with suppress(av.InvalidDataError):
+        yield from (p for p in (clip.demux() if every_stream else clip.demux(stream)) if p.size)
 
 
-def _frames(stream: av.VideoStream) -> Iterator[av.VideoFrame]:
-    for packet in _packets(stream):
-        try:
+def _frames(stream: av.VideoStream, seek: int | None = None) -> Iterator[av.VideoFrame]:
+    if seek is not None:
+        cast(InputContainer, stream.container).seek(seek, stream=stream)
+    for packet in chain(_packets(stream), [None]):
+        with suppress(av.InvalidDataError):
             yield from stream.decode(packet)
-        except av.InvalidDataError:
-            continue
-    yield from stream.decode(None)
 
 
 def _find_frames(
@@ -117,50 +128,94 @@ def _find_frames(
     with _open(source) as stream:
         frames, frame, last = _frames(stream), None, -1
         for position in wanted:
+            if position.keyframe > last + 1:
+                frames, frame = _frames(stream, position.seek), None
             if position.timestamp is None:
-                for _ in range(position.number - last):
-                    frame = next(frames, None)
-            else:
-                if position.seek is not None and position.keyframe > last + 1:
-                    stream.container.seek(position.seek, stream=stream)
-                    frames, frame = _frames(stream), None
-                if frame is None or frame.pts < position.timestamp:
-                    frame = next((f for f in frames if f.pts >= position.timestamp), None)
+                frame = next(islice(frames, position.number - last - 1, None), None)
+            elif frame is None or not _reached(frame, position):
+                frame = next((later for later in frames if _reached(later, position)), None)
             last = position.number
             if frame is not None and position.timestamp in (None, frame.pts):
                 yield position, frame
 
 
+def _reached(frame: av.VideoFrame, position: Position) -> bool:
+    """Whether the decoder is at a position, or past it because that frame is damaged."""
+    if frame.pts is None or position.timestamp is None:
+        return False
+    return frame.pts >= position.timestamp if position.rising else frame.pts == position.timestamp
+
+
 @lru_cache(maxsize=8)
 def _index(source: str, _version: str) -> tuple[Position, ...]:
+    stamps, seeks, whole = _demux(source)
     with _open(source) as stream:
-        stamps, keys = [], {}
-        for packet in _packets(stream):
-            if packet.is_keyframe:
-                keys[packet.pts] = packet.pts if packet.dts is None else packet.dts
-            if keys and not packet.is_discard:
-                stamps.append(packet.pts)
-        tick = float(stream.time_base or 0)
-    if not stamps or None in stamps or len(set(stamps)) < len(stamps):
-        return _count_frames(source)
-    starts = sorted(keys)
-    stamps = sorted(stamp for stamp in stamps if stamp >= starts[0])
-    positions = []
-    for number, stamp in enumerate(stamps):
-        group = bisect_right(starts, stamp) - 1
-        keyframe = bisect_right(stamps, starts[group] - 1)
-        seek = keys[starts[group]] if group else None
-        positions.append(Position(number, (stamp - stamps[0]) * tick, stamp, keyframe, seek))
+        tick, period = float(stream.time_base or 0), 1 / float(stream.guessed_rate or 25)
+        frames = (frame.pts for frame in _frames(stream))
+        first = list(islice(frames, _FRAMES_CHECKED))
+        # AVI numbers its packets in the order of decoding, and raw streams not at all.
+        shuffled = stream.container.format.name == "avi" and stream.codec_context.has_b_frames
+        rising = bool(first) and first == stamps[: len(first)] and not shuffled
+        if not rising:
+            stamps = [*first, *frames]
+    if not stamps:
+        raise InputError(f"{source} cannot be read as video: no frame of it can be decoded.")
+    if None in stamps or len(set(stamps)) < len(stamps):
+        positions = [Position(n, n * period, None, 0, None, False) for n in range(len(stamps))]
+    else:
+        seconds = ((np.sort(stamps) - min(stamps)) * tick).tolist()
+        starts = _starts(source, stamps, seeks)
+        positions = [
+            Position(n, second, stamps[n], *starts[n], rising) for n, second in enumerate(seconds)
+        ]
+    if not whole:
+        tail = positions[positions[-1].keyframe :]
+        positions[-len(tail) :] = [position for position, _ in _find_frames(source, tail)]
+        logger.warning("%s is cut short or damaged. %d frames are used.", source, len(positions))
     return tuple(positions)
 
 
-def _count_frames(source: str) -> tuple[Position, ...]:
+def _demux(source: str) -> tuple[list[Any], dict[Any, int], bool]:
+    """Return the frames' timestamps, where to seek for each keyframe's, and if the file is whole.
+
+    The timestamps are sorted. There are none unless each frame has its own.
+    """
+    stamps, seeks, end, whole = [], {}, 0.0, True
     with _open(source) as stream:
-        rate = float(stream.guessed_rate or 25)
-        count = sum(1 for _ in _frames(stream))
-    if not count:
-        raise InputError(f"{source} has no frame that can be decoded.")
-    return tuple(Position(number, number / rate, None, 0, None) for number in range(count))
+        for packet in _packets(stream, every_stream=True):
+            whole = whole and not packet.is_corrupt
+            stamp = packet.dts if packet.pts is None else packet.pts
+            end = max(end, ((stamp or 0) + (packet.duration or 0)) * float(packet.time_base or 0))
+            if packet.stream_index == stream.index:
+                if packet.is_keyframe and stamp is not None:
+                    seeks[packet.pts] = stamp if packet.dts is None else packet.dts
+                if seeks and not packet.is_discard:
+                    stamps.append(packet.pts)
+        clip = cast(InputContainer, stream.container)
+        if clip.format.name == "mpegts":
+            whole = whole and any(clip.size % size == 0 for size in _TRANSPORT_PACKET_BYTES)
+        whole = whole and (not end or (clip.duration or 0) / av.time_base < end + _SLACK_SECONDS)
+    if None in stamps or len(set(stamps)) < len(stamps):
+        return [], seeks, whole
+    first_keyframe = next(iter(seeks), 0)
+    return sorted(stamp for stamp in stamps if stamp >= first_keyframe), seeks, whole
+
+
+def _starts(source: str, stamps: list[int], seeks: dict[int, int]) -> list[tuple[int, int | None]]:
+    """Return for each frame the number of the keyframe to start from, and where to seek for it."""
+    keyframes = [n for n, stamp in enumerate(stamps) if n and stamp in seeks]
+    if keyframes and not _can_seek(source, seeks[stamps[keyframes[0]]], stamps[keyframes[0]]):
+        keyframes = []
+    starts = [(0, None), *((n, seeks[stamps[n]]) for n in keyframes)]
+    return [starts[bisect_right(keyframes, n)] for n in range(len(stamps))]
+
+
+def _can_seek(source: str, seek: int, stamp: int) -> bool:
+    """Whether a seek gives a keyframe. Low-latency streams rebuild the picture only gradually."""
+    with _open(source) as stream, suppress(av.FFmpegError):
+        stamps = (frame.pts or 0 for frame in _frames(stream, seek))
+        return next((later for later in stamps if later >= stamp), None) == stamp
+    return False
 
 
 def _display_matrix(frame: av.VideoFrame) -> np.ndarray:
