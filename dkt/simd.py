@@ -177,8 +177,8 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         address = _address(context, builder, signature, args, ir.IntType(8))
         function_type = ir.FunctionType(ir.VoidType(), [address.type, *[_INTEGER] * 3])
         function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
-        read, second_level, data = map(_INTEGER, (0, 2, 1))
-        builder.call(function, [address, read, second_level, data])
+        read, first_level, data = map(_INTEGER, (0, 3, 1))
+        builder.call(function, [address, read, first_level, data])
         return context.get_dummy_value()
 
     return types.none(array, types.intp), emit

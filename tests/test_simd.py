@@ -24,3 +24,16 @@ def test_vectors_match_numpy():
     expected = [x * y + 2, (x * x - y * y) / 4, np.maximum(x, y), np.minimum(x, y), y.astype("f2")]
     np.testing.assert_allclose(out, expected, atol=1e-6)
     np.testing.assert_allclose(total, (x + y).sum(), atol=1e-5)
+
+
+@numba.njit
+def add_row_totals(rows, out):
+    simd.prefetch(rows, 10**6)
+    a, b, c, d = simd.load(rows, 0), simd.load(rows, 8), simd.load(rows, 16), simd.load(rows, 24)
+    simd.add_four(out, 1, simd.four_totals(a, b, c, d))
+
+
+def test_four_totals_are_added_in_their_order():
+    rows, out = np.arange(32, dtype="f4").reshape(4, 8) ** 2, np.ones(6, "f4")
+    add_row_totals(rows, out)
+    assert out.tolist() == [1, *(1 + rows.sum(axis=1)), 1]

@@ -8,10 +8,10 @@ import numpy as np
 
 from dkt.classify.svm import kernels
 from dkt.classify.svm.columns import Columns
-from dkt.classify.svm.kernels import BATCH, STRIDE, TILE
+from dkt.classify.svm.kernels import BATCH, SLACK, STRIDE, TILE
 from dkt.classify.svm.rows import Rows
 
-WIDEST_PANEL = 768  # two batches of one panel then fit a 512 KiB second-level cache, nearly
+WIDEST_PANEL = 768  # one panel of a batch then fits a second-level cache of 512 KiB
 CACHE_LINE = 64
 
 
@@ -160,7 +160,7 @@ def load_block(rows: Rows, layout: Layout, stretch: Stretch) -> Block:
         key = key[order]
         reach = np.where(key == -2, BATCH, np.searchsorted(key, key, side="right"))
         reach = reach.reshape(-1, TILE).max(axis=1)
-        kernels.gram(x[batch], layout.part_of, np.append(order, order[:3]), reach, grams[batch])
+        kernels.gram(x[batch], layout.part_of, np.resize(order, BATCH + SLACK), reach, grams[batch])
     return Block(x, grams, labels, batched(stretch.draws, 1), layout.part_of, stretch.seen)
 
 

@@ -14,14 +14,17 @@ the rows that it needs. A column's arithmetic does not depend on its neighbours,
 the columns gives the same bits.
 """
 
+from typing import Any
+
 import numpy as np
 
 from dkt.jit import kernel
-from dkt.simd import LANES, fma, load, load_half, splat, store, total
+from dkt.simd import LANES, add_four, fma, four_totals, load, load_half, prefetch, splat, store
 
 BATCH = 192
 TILE = 3
-STRIDE = 4 * LANES  # a panel's width is a multiple of this
+STRIDE = 4 * LANES  # a cache line of float16; a panel's width is a multiple of this
+SLACK = 8  # `_score_tile` reads a list of rows up to so far past its end
 BIAS_RATE = 0.01  # Bottou's: the bias moves by this share of a step
 
 
@@ -45,11 +48,11 @@ def gram(
     """Fill `out` (parts, BATCH, BATCH) with the products of some pairs of a batch's rows.
 
     Row ``order[n]`` is paired with the rows ``order[n + 1 : reach[n // TILE]]``, and a product is
-    stored above the diagonal. `order` ends with three entries that only pad it.
+    stored above the diagonal. `order` has `SLACK` more entries.
     """
     panels, _, width = x.shape
     left = np.empty((1, TILE, width), np.float32)
-    sums = np.zeros((len(out), BATCH // TILE, BATCH + 4, TILE), np.float32)
+    sums = np.zeros((len(out), BATCH // TILE, BATCH + SLACK, TILE), np.float32)
     for panel in range(panels):
         for first in range(0, BATCH, TILE):
             count = reach[first // TILE] - first - 1
@@ -73,12 +76,12 @@ def multiply(v: np.ndarray, x: np.ndarray) -> np.ndarray:
     """Return the products of every row and column: (batches, tiles, BATCH, TILE)."""
     panels, columns, width = v.shape
     sums = np.zeros((len(x), columns // TILE, BATCH, TILE), np.float32)
-    rows = np.arange(BATCH).astype(np.int32)
+    rows = (np.arange(BATCH + SLACK) % BATCH).astype(np.int32)
     for batch in range(len(x)):
         for panel in range(panels):
             for tile in range(columns // TILE):
                 at = (panel * columns + tile * TILE) * width
-                _score_tile(v, at, x[batch], panel, rows, len(rows), sums[batch, tile])
+                _score_tile(v, at, x[batch], panel, rows, np.intp(BATCH), sums[batch, tile])
     return sums
 
 
@@ -116,9 +119,9 @@ def descend(
     """
     panels, columns, width = v.shape
     tiles, parts, batches = columns // TILE, bias.shape[1], len(x)
-    met, met_count = np.zeros((tiles, BATCH + 4), np.int32), np.zeros(tiles, np.int32)
+    met, met_count = np.zeros((tiles, BATCH + SLACK), np.int32), np.zeros(tiles, np.intp)
     pulls = np.empty((tiles, BATCH, TILE), np.float32)
-    sums = np.empty((parts, tiles, BATCH + 4, TILE), np.float32)
+    sums = np.empty((parts, tiles, BATCH + SLACK, TILE), np.float32)
     moved = np.empty((parts, tiles, BATCH), np.int32)
     moved_count = np.zeros((parts, tiles), np.int32)
     moves = np.empty((parts, tiles, BATCH, TILE), np.float32)
@@ -179,6 +182,10 @@ def _list_pulls(
             met[tile, count] = row
             count += any_pull
         met_count[tile] = count
+    for tile in range(len(met) - 1):  # each list runs on into the next, for the prefetches
+        end = (met_count[tile] + 3) // 4 * 4
+        for n in range(met_count[tile], end + 4):
+            met[tile, n] = met[tile, 0] if n < end else met[tile + 1, n - end]
 
 
 @kernel
@@ -226,26 +233,44 @@ def _score_tile(
     count: int,
     sums: np.ndarray,
 ) -> None:
-    """Add one panel's products of three columns and the listed rows, four at a time, to `sums`."""
+    """Add one panel's products of three columns and the listed rows, four at a time, to `sums`.
+
+    Meanwhile it fetches the next four rows and the next tile, whose places no hardware foresees.
+    """
     width = x.shape[2]
     for n in range(0, count, 4):
-        row0 = (panel * BATCH + rows[n]) * width
-        row1 = (panel * BATCH + rows[n + 1]) * width
-        row2 = (panel * BATCH + rows[n + 2]) * width
-        row3 = (panel * BATCH + rows[n + 3]) * width
+        row0, row1, row2, row3 = _four_places(rows, n, panel, width)
+        next0, next1, next2, next3 = _four_places(rows, n + 4, panel, width)
+        ahead = at + TILE * width + min(n // 4, TILE - 1) * width
         a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = c0 = c1 = c2 = c3 = splat(0)
-        for k in range(0, width, LANES):
-            a, b, c = load(v, at + k), load(v, at + width + k), load(v, at + 2 * width + k)
-            value = load_half(x, row0 + k)
-            a0, b0, c0 = fma(a, value, a0), fma(b, value, b0), fma(c, value, c0)
-            value = load_half(x, row1 + k)
-            a1, b1, c1 = fma(a, value, a1), fma(b, value, b1), fma(c, value, c1)
-            value = load_half(x, row2 + k)
-            a2, b2, c2 = fma(a, value, a2), fma(b, value, b2), fma(c, value, c2)
-            value = load_half(x, row3 + k)
-            a3, b3, c3 = fma(a, value, a3), fma(b, value, b3), fma(c, value, c3)
-        for i, lanes in enumerate((a0, b0, c0, a1, b1, c1, a2, b2, c2, a3, b3, c3)):
-            sums[n + i // TILE, i % TILE] += total(lanes)
+        for line in range(0, width, STRIDE):
+            prefetch(x, next0 + line)
+            prefetch(x, next1 + line)
+            prefetch(x, next2 + line)
+            prefetch(x, next3 + line)
+            prefetch(v, ahead + line)
+            prefetch(v, ahead + line + 16)
+            for j in range(4):
+                k = line + j * LANES
+                a, b, c = load(v, at + k), load(v, at + width + k), load(v, at + 2 * width + k)
+                value = load_half(x, row0 + k)
+                a0, b0, c0 = fma(a, value, a0), fma(b, value, b0), fma(c, value, c0)
+                value = load_half(x, row1 + k)
+                a1, b1, c1 = fma(a, value, a1), fma(b, value, b1), fma(c, value, c1)
+                value = load_half(x, row2 + k)
+                a2, b2, c2 = fma(a, value, a2), fma(b, value, b2), fma(c, value, c2)
+                value = load_half(x, row3 + k)
+                a3, b3, c3 = fma(a, value, a3), fma(b, value, b3), fma(c, value, c3)
+        add_four(sums, n * TILE, four_totals(a0, b0, c0, a1))
+        add_four(sums, n * TILE + 4, four_totals(b1, c1, a2, b2))
+        add_four(sums, n * TILE + 8, four_totals(c2, a3, b3, c3))
+
+
+@kernel
+def _four_places(rows: np.ndarray, n: int, panel: int, width: int) -> tuple[int, int, int, int]:
+    a, b, c, d = rows[n], rows[n + 1], rows[n + 2], rows[n + 3]
+    at = panel * BATCH * width
+    return at + a * width, at + b * width, at + c * width, at + d * width
 
 
 @kernel
@@ -267,6 +292,7 @@ def _move_tile(
         c0, c1, c2, c3 = load(v, c), load(v, c + 8), load(v, c + 16), load(v, c + 24)
         for n in range(count):
             row = (panel * BATCH + rows[n]) * width + k
+            prefetch(x, row + 2 * STRIDE)
             p, q, r = splat(moves[n, 0]), splat(moves[n, 1]), splat(moves[n, 2])
             value = load_half(x, row)
             a0, b0, c0 = fma(p, value, a0), fma(q, value, b0), fma(r, value, c0)
@@ -276,5 +302,14 @@ def _move_tile(
             a2, b2, c2 = fma(p, value, a2), fma(q, value, b2), fma(r, value, c2)
             value = load_half(x, row + 24)
             a3, b3, c3 = fma(p, value, a3), fma(q, value, b3), fma(r, value, c3)
-        for i, lanes in enumerate((a0, a1, a2, a3, b0, b1, b2, b3, c0, c1, c2, c3)):
-            store(v, at + i // 4 * width + k + i % 4 * LANES, lanes)
+        _store_four(v, a, a0, a1, a2, a3)
+        _store_four(v, b, b0, b1, b2, b3)
+        _store_four(v, c, c0, c1, c2, c3)
+
+
+@kernel
+def _store_four(v: np.ndarray, at: int, first: Any, second: Any, third: Any, fourth: Any) -> None:
+    store(v, at, first)
+    store(v, at + 8, second)
+    store(v, at + 16, third)
+    store(v, at + 24, fourth)
