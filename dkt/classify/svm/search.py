@@ -18,6 +18,7 @@ from dkt.cluster.stage import Stage
 START = Training(regularization=1e-5, step=1.0, balance=11.0, epochs=8, joined=False, fast=True)
 PROBE_CLASSES = 48
 TRIAL_EPOCHS = 4
+SEARCH_COLUMNS, SEARCH_EPOCHS = 200, 20
 
 
 def choose_settings(
@@ -31,8 +32,7 @@ def choose_settings(
     """Fill in the open `settings` by one-vs-all trials among the `used` classes (bool)."""
     if settings.complete:
         return settings
-    given = {name: value for name, value in asdict(settings).items() if value is not None}
-    best = replace(START, **given)
+    best = starting_point(settings)
     split = split_rows(rows, used, held_out, settings.seed)
     classes = probe_classes(split, settings.seed)
     if len(classes) < 2:
@@ -44,6 +44,11 @@ def choose_settings(
             candidates = [replace(best, step=step) for step in (1.0, 0.3, 3.0)]
             best = candidates[probe.losses(candidates, TRIAL_EPOCHS)[-1].argmin()]
     return best
+
+
+def starting_point(settings: Training) -> Training:
+    """Fill in the open `settings` with values that suit most rows of unit length."""
+    return replace(START, **{name: v for name, v in asdict(settings).items() if v is not None})
 
 
 def probe_classes(split: Split, seed: int) -> np.ndarray:
