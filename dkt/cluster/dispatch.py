@@ -5,14 +5,15 @@ import uuid
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import cloudpickle
 import dask.bag
-from distributed import Client, Future, KilledWorker, as_completed, futures_of, get_worker
+from distributed import Client, Future, KilledWorker, futures_of, get_worker
 from distributed.utils import sync
 
-from dkt.cluster.workers import live_workers
+from dkt.cluster.workers import POLL_SECONDS, live_workers
 
 TASKS_A_THREAD = 8
 FEWEST_TASKS = 64
@@ -32,7 +33,7 @@ def dispatch(
     token = uuid.uuid4().hex
     label = re.sub(r"[\W_]+", "_", name)
     running: dict[Future, int] = {}
-    finished = as_completed(loop=client.loop)
+    finished: SimpleQueue[Future] = SimpleQueue()
     submitted = wave = 0
     client.set_metadata(["dkt", token], cloudpickle.dumps(function))
     try:
@@ -43,9 +44,13 @@ def dispatch(
                 bag = _bag(label, token, arguments[submitted : submitted + wave])
                 for future in futures_of(client.persist(bag, optimize_graph=False)):
                     running[future] = submitted + future.key[1]
-                    finished.add(future)
+                    future.add_done_callback(finished.put)
                 submitted += bag.npartitions
-            future = next(finished)
+            try:
+                future = finished.get(timeout=5 * POLL_SECONDS)
+            except Empty:
+                live_workers(client)  # says so if there are none
+                continue
             try:
                 (result,) = future.result()
             except KilledWorker as death:

@@ -12,15 +12,15 @@ from dkt.errors import InputError
 
 
 @contextmanager
-def claim(output: Path) -> Iterator[None]:
-    """Keep other runs from writing `output`, a file or folder that need not exist yet."""
+def claim(output: Path) -> Iterator[Path]:
+    """Keep other runs from writing `output`, which need not exist yet. Yields the lock file."""
     output = output.resolve()
     if output.is_dir() and not os.access(output.parent, os.W_OK):
         lock = output / ".dkt.lock"
     else:
         lock = output.parent / f".{output.name}.lock"
     with locked(lock, output):
-        yield
+        yield lock
 
 
 @contextmanager

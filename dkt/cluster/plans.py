@@ -11,11 +11,10 @@ from pathlib import Path
 from dask.utils import format_bytes
 
 from dkt.cluster.progress import clock
-from dkt.cluster.workers import Resources, cluster_resources
+from dkt.cluster.workers import WORKER_BYTES, Resources, cluster_resources
 from dkt.errors import InputError
 
-WORKER_BYTES = 300 * 2**20  # a worker with dkt's libraries loaded, before any data
-USABLE_SHARE = 0.8  # Dask pauses a worker that holds more of its limit than this
+USABLE_SHARE = 0.8  # of a worker's limit; by default Dask pauses it there, and kills it at 0.95
 
 _rehearsed: ContextVar[Resources | None] = ContextVar("rehearsed", default=None)
 

@@ -27,6 +27,7 @@ class Progress:
     figures: dict[str, float] = field(default_factory=dict)
     _id: str = field(default_factory=lambda: uuid.uuid4().hex)
     _started: float = field(default_factory=lambda: time.monotonic())
+    _resumed: float = 0.0  # when the last work of earlier runs was counted
     _published: float = 0.0
     _printed: float = 0.0
 
@@ -35,6 +36,8 @@ class Progress:
         self.done += count
         if reused:
             self.reused += count
+            if self.reused == self.done:
+                self._resumed = self.elapsed
         elapsed = self.elapsed
         if elapsed - self._published >= REFRESH_SECONDS:
             self.publish()
@@ -77,7 +80,7 @@ class Progress:
         if self.reused:
             words[0] += f" ({self.reused:,} done before)"
         if self.done > self.reused:
-            rate = (self.done - self.reused) / self.elapsed
+            rate = (self.done - self.reused) / max(self.elapsed - self._resumed, 1e-6)
             words.append(f"{_number(rate)}/s" if rate >= 1 else f"{_number(60 * rate)}/min")
             if self.done < self.total:
                 words.append(f"{clock((self.total - self.done) / rate)} left")

@@ -3,17 +3,21 @@
 import logging
 import time
 from collections.abc import Collection, Sequence
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any
 
-from distributed import Client, Future, wait
+from dask.utils import format_bytes, parse_bytes
+from distributed import Client, Future
 from distributed.system import MEMORY_LIMIT
 from distributed.worker import thread_state
+
+from dkt.errors import InputError
 
 logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 1.0
+WORKER_BYTES = 300 * 2**20  # a worker with dkt's libraries loaded, before any data
 
 
 class WorkerLost(Exception):
@@ -27,6 +31,19 @@ class Resources:
     workers: int
     threads: int
     memory: int
+
+
+def memory_bytes(option: str, size: object) -> int:
+    """Return the bytes in a user's memory `size`, which must be enough for a worker."""
+    try:
+        if (count := parse_bytes(str(size))) >= WORKER_BYTES:
+            return count
+    except (ValueError, OverflowError):
+        pass
+    raise InputError(
+        f"{option} is {size}, but must be a size with a unit, such as 4GB, and at least "
+        f"{format_bytes(WORKER_BYTES)}"
+    )
 
 
 def current_client() -> Client | None:
@@ -69,13 +86,16 @@ def gather_pinned(client: Client, futures: Sequence[Future], workers: Collection
     Dask would wait for ever on a worker that has gone. This cancels the tasks and raises
     `WorkerLost` instead.
     """
-    while True:
-        with suppress(TimeoutError):
-            wait(futures, timeout=POLL_SECONDS)
-            return client.gather(futures)
-        if lost := set(workers) - set(_running(client)):
+    with ThreadPoolExecutor(1) as pool:
+        results = pool.submit(client.gather, futures)
+        try:
+            while not wait([results], timeout=POLL_SECONDS).done:
+                if lost := set(workers) - set(_running(client)):
+                    raise WorkerLost(", ".join(sorted(lost)))
+            return results.result()
+        except BaseException:
             client.cancel(futures)
-            raise WorkerLost(", ".join(sorted(lost)))
+            raise
 
 
 def _running(client: Client) -> dict[str, dict[str, Any]]:

@@ -1,0 +1,8 @@
+# Two small jobs on the one-machine Slurm of local-slurm.sh.
+jobqueue:
+  slurm:
+    jobs: 2
+    cores: 1
+    memory: 3GB
+    walltime: "01:00:00"
+    interface: lo

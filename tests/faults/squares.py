@@ -1,0 +1,46 @@
+"""The smallest command that uses a cluster: it squares numbers, and tells how its workers ran."""
+
+import json
+import logging
+import os
+import sys
+from pathlib import Path
+
+import typer
+from distributed import get_worker
+from threadpoolctl import threadpool_info
+
+from dkt.cli.options import Out, on_cluster
+from dkt.cluster.stage import Stage, Unit
+from dkt.errors import InputError
+
+
+def square(numbers):
+    worker = get_worker()
+    facts = {
+        "address": worker.address,
+        "job": os.environ.get("SLURM_JOB_ID"),
+        "lifetime": worker.lifetime,
+        "threads": max(pool["num_threads"] for pool in threadpool_info()),
+        "trim": os.environ.get("MALLOC_TRIM_THRESHOLD_"),
+    }
+    return {"squares": [number**2 for number in numbers], "facts": json.dumps(facts)}
+
+
+@on_cluster
+def main(source: Path, out: Out):
+    numbers = map(int, source.read_text().split())
+    with Stage("squares", out, {}, noun="numbers") as stage:
+        parts = stage.map(square, [Unit(str(n), [n], n) for n in numbers])
+        total = sum(int(part["squares"].sum()) for part in parts)
+        print(json.dumps({"sum": total, "units": [json.loads(str(p["facts"])) for p in parts]}))
+
+
+if __name__ == "__main__":
+    logging.getLogger("dkt").addHandler(logging.StreamHandler())
+    logging.getLogger("dkt").setLevel(logging.INFO)
+    try:
+        typer.run(main)
+    except InputError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)
