@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dkt.classify.knowledge.passages import BUCKETS, Passages, inverse_frequencies
+from dkt.classify.knowledge.passages import BUCKETS, Passages, Vocabulary
 from dkt.cluster.fingerprints import file_identity, fingerprint
 from dkt.cluster.parts import Arrays, Parts
 from dkt.cluster.stage import Stage, Unit
@@ -48,13 +48,13 @@ class Corpus:
         return _summed(self.scan(name, settings, partial(_sum_over, count)))
 
     @cached_property
-    def idf(self) -> np.ndarray:
-        """The inverse frequency of each hashed word."""
+    def vocabulary(self) -> Vocabulary:
+        """The words of all shards, with their inverse frequencies."""
         frequencies, passages = np.zeros(BUCKETS, np.int64), 0
         for (shard,) in self.shards:
             frequencies[shard["buckets"]] += shard["frequencies"]
             passages += len(shard["starts"]) - 1
-        return inverse_frequencies(frequencies, passages)
+        return Vocabulary.from_frequencies(frequencies, passages)
 
 
 def index_corpus(path: Path, folder: Path, *, captions: bool = False) -> Corpus:

@@ -11,11 +11,10 @@ from typing import Protocol
 
 import numpy as np
 from scipy.sparse import csr_array
-from sklearn.preprocessing import normalize
 
 from dkt.classify.knowledge.concepts import Concept
 from dkt.classify.knowledge.corpus import Corpus
-from dkt.classify.knowledge.passages import BUCKETS, Passages, encode
+from dkt.classify.knowledge.passages import Passages, Vocabulary, encode, unit_rows
 from dkt.cluster.parts import Arrays
 
 SNIPPETS = 100
@@ -65,7 +64,7 @@ class ExplicitSemantics:
 
     def __call__(self, rows: Sequence[Concept], columns: Sequence[Concept]) -> np.ndarray:
         queries = _queries(self.corpus, [*rows, *columns])
-        count = partial(_match_products, queries, len(rows), self.corpus.idf)
+        count = partial(_match_products, queries, len(rows), self.corpus.vocabulary)
         sums = self.corpus.total("esa", (rows, columns), count)
         lengths = np.sqrt(sums["squares"])
         return _ratio(sums["products"], np.outer(lengths[: len(rows)], lengths[len(rows) :]))
@@ -79,17 +78,17 @@ class Snippets:
 
     def __call__(self, rows: Sequence[Concept], columns: Sequence[Concept]) -> np.ndarray:
         concepts = list(dict.fromkeys([*rows, *columns]))
-        queries, idf = _queries(self.corpus, concepts), self.corpus.idf
-        found = self.corpus.scan("retrieval", concepts, partial(_best_matches, queries, idf))
+        queries, words = _queries(self.corpus, concepts), self.corpus.vocabulary
+        found = self.corpus.scan("retrieval", concepts, partial(_best_matches, queries, words))
         best = np.zeros((len(concepts), SNIPPETS))
         for part in found:
             best = _largest(np.hstack([best, part["best"]]))
-        summing = partial(_sum_snippets, queries, idf, best.min(axis=1))
+        summing = partial(_sum_snippets, queries, words, best.min(axis=1))
         profiles = csr_array(queries.shape)
         for part in self.corpus.scan("snippets", concepts, summing):
             profiles += csr_array((part["data"], part["indices"], part["indptr"]), queries.shape)
         place = {concept: index for index, concept in enumerate(concepts)}
-        left, right = (normalize(profiles[[place[c] for c in side]]) for side in (rows, columns))
+        left, right = (unit_rows(profiles[[place[c] for c in side]]) for side in (rows, columns))
         reached = np.outer(np.diff(left.indptr) > 0, np.diff(right.indptr) > 0)
         return _ratio((left @ right.T).toarray(), reached)
 
@@ -140,11 +139,11 @@ def _queries(corpus: Corpus, concepts: Sequence[Concept]) -> csr_array:
         counts = corpus.total("mentions", terms, partial(_count_together, terms, []))["rows"]
         absent = {concept for concept, count in zip(bare, counts, strict=True) if not count}
     texts = ["" if c in absent else ", ".join([*c.terms, c.description]) for c in concepts]
-    return Passages.from_words([encode(text) for text in texts]).tfidf(corpus.idf)
+    return corpus.vocabulary.tfidf(Passages.from_words([encode(text) for text in texts]))
 
 
-def _match_products(queries: csr_array, rows: int, idf: np.ndarray, passages: Passages) -> Arrays:
-    matches = queries @ passages.tfidf(idf).T
+def _match_products(queries: csr_array, rows: int, words: Vocabulary, passages: Passages) -> Arrays:
+    matches = queries @ words.tfidf(passages).T
     products = (matches[:rows] @ matches[rows:].T).toarray()
     return {"products": products, "squares": matches.power(2).sum(axis=1)}
 
@@ -153,22 +152,22 @@ def _largest(values: np.ndarray) -> np.ndarray:
     return np.partition(values, -SNIPPETS)[..., -SNIPPETS:]
 
 
-def _best_matches(queries: csr_array, idf: np.ndarray, shards: Iterable[Passages]) -> Arrays:
+def _best_matches(queries: csr_array, words: Vocabulary, shards: Iterable[Passages]) -> Arrays:
     best = np.zeros((queries.shape[0], SNIPPETS))
     for passages in shards:
-        matches = queries @ passages.tfidf(idf).T
+        matches = queries @ words.tfidf(passages).T
         for row, values in enumerate(np.split(matches.data, matches.indptr[1:-1])):
             best[row] = _largest(np.concatenate([best[row], values]))
     return {"best": best}
 
 
 def _sum_snippets(
-    queries: csr_array, idf: np.ndarray, floors: np.ndarray, shards: Iterable[Passages]
+    queries: csr_array, words: Vocabulary, floors: np.ndarray, shards: Iterable[Passages]
 ) -> Arrays:
     """Sum the passages that match each query at least as well as its floor, ties included."""
-    sums = csr_array((queries.shape[0], BUCKETS))
+    sums = csr_array(queries.shape)
     for passages in shards:
-        weights = passages.tfidf(idf)
+        weights = words.tfidf(passages)
         chosen = queries @ weights.T
         chosen.data = (chosen.data >= np.repeat(floors, np.diff(chosen.indptr))).astype(float)
         chosen.eliminate_zeros()

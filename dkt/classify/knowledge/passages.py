@@ -9,7 +9,6 @@ from functools import lru_cache
 import numpy as np
 from scipy.sparse import csr_array
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
-from sklearn.preprocessing import normalize
 
 from dkt.classify.knowledge.wordnet import load_wordnet
 from dkt.io.corpora import Document
@@ -19,7 +18,8 @@ BUCKETS = 2**22
 """The size of the hashed vocabulary of tf-idf. Phrase search uses all 32 bits of a word's hash."""
 
 _WORD = re.compile(r"[^\W_]+|[.,;:!?]|'s\b|(?<=s)'(?!\w)")
-_MARKS = [".", ",", ";", ":", "!", "?", "'s"]
+_THINGS = {"back", "bill", "bottom", "fire", "front", "mill", "side", "top"}  # no stop words here
+_STOP = " ".join([*(ENGLISH_STOP_WORDS - _THINGS), ". , ; : ! ? 's"])
 
 
 def encode(text: str) -> list[int]:
@@ -71,13 +71,6 @@ class Passages:
         counts.sum_duplicates()
         return counts
 
-    def tfidf(self, idf: np.ndarray) -> csr_array:
-        """Return ``[passages, BUCKETS]``: (1 + log count) x `idf`, each row of unit length."""
-        weights = self.counts()
-        weights.data = (1 + np.log(weights.data)) * idf[weights.indices]
-        weights.eliminate_zeros()
-        return normalize(weights) if len(self) else weights
-
     def find(self, groups: Sequence[Sequence[str]]) -> tuple[csr_array, csr_array]:
         """Find the phrases of each group, such as the terms of a synset.
 
@@ -110,23 +103,30 @@ class Passages:
         return found.astype(np.int64)
 
 
-def inverse_frequencies(frequencies: np.ndarray, passages: int) -> np.ndarray:
-    """Return ``float32[BUCKETS]``: log((passages + 1) / frequency); 0 for stop and absent words."""
-    idf = np.zeros(BUCKETS, np.float32)
-    present = np.flatnonzero(frequencies)
-    idf[present] = np.log((passages + 1) / frequencies[present])
-    idf[[_hash(word) % BUCKETS for word in (*_STOP_WORDS, *_MARKS)]] = 0
-    return idf
+@dataclass(frozen=True)
+class Vocabulary:
+    """The sorted buckets of a corpus's words, stop words left out, and their weights."""
+
+    buckets: np.ndarray
+    idf: np.ndarray
+
+    @classmethod
+    def from_frequencies(cls, frequencies: np.ndarray, passages: int) -> "Vocabulary":
+        """Weigh each word by log((passages + 1) / the number of passages that have it)."""
+        buckets = np.setdiff1d(np.flatnonzero(frequencies), np.array(encode(_STOP)) % BUCKETS)
+        return cls(buckets, np.log((passages + 1) / frequencies[buckets]))
+
+    def tfidf(self, passages: Passages) -> csr_array:
+        """Return ``[passages, words]``: (1 + log count) x idf, each row of unit length."""
+        counts = passages.counts()
+        columns = np.searchsorted(self.buckets, counts.indices)
+        kept = np.append(self.buckets, -1)[columns] == counts.indices
+        values = (1 + np.log(counts.data[kept])) * self.idf[columns[kept]]
+        starts = np.append(0, np.cumsum(kept))[counts.indptr]
+        return unit_rows(csr_array((values, columns[kept], starts), (len(passages), len(self.idf))))
 
 
-# scikit-learn's list has some nouns that name things and their parts.
-_STOP_WORDS = ENGLISH_STOP_WORDS - {
-    "back",
-    "bill",
-    "bottom",
-    "fire",
-    "front",
-    "mill",
-    "side",
-    "top",
-}
+def unit_rows(matrix: csr_array) -> csr_array:
+    """Scale each row to unit length, leaving the empty ones."""
+    lengths = np.repeat(np.sqrt(matrix.power(2).sum(axis=1)), np.diff(matrix.indptr))
+    return csr_array((matrix.data / lengths, matrix.indices, matrix.indptr), matrix.shape)

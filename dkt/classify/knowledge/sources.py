@@ -207,8 +207,9 @@ def _added_traits(old: Facts, cells: pd.DataFrame) -> pd.DataFrame:
         logger.warning(
             "--attributes: the model has no trait %s; it has %s.", some(extra), some(stored)
         )
-    rows = cells.drop(list(old.known), errors="ignore").reindex(columns=stored.columns)
-    return pd.concat([stored.drop(rows.index, errors="ignore"), rows.fillna("?")])
+    rows = cells.drop(list(old.known), errors="ignore")
+    rows = rows.reindex(columns=stored.columns, fill_value="?")
+    return pd.concat([stored.drop(rows.index, errors="ignore"), rows])
 
 
 def _from_tables(
