@@ -38,7 +38,20 @@ def test_names_that_wordnet_lacks():
 
 
 def test_the_other_classes_settle_a_sense_whatever_their_order():
-    animals = "seal walrus otter zebra lion tiger wolf horse giraffe deer rabbit gorilla".split()
+    animals = [
+        "seal",
+        "walrus",
+        "otter",
+        "zebra",
+        "lion",
+        "tiger",
+        "wolf",
+        "horse",
+        "giraffe",
+        "deer",
+        "rabbit",
+        "gorilla",
+    ]
     assert sense_names(*animals)["seal"] == "seal.n.09"
     assert sense_names(*animals) == sense_names(*reversed(animals))
     assert sense_names("mouse", "keyboard", "printer", "modem", "laptop", "monitor")["mouse"] == (
