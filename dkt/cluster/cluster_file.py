@@ -28,7 +28,7 @@ MOST_JOBS = 10_000
 LOG_FOLDER = "dkt-logs"
 
 _OWN_OPTIONS = {"jobs", "lifetime", "scheduler_options", "shared_temp_directory"}
-_SET_BY_DKT = {"self", "scheduler", "config_name", "security", "protocol", "nanny"}
+_SET_BY_DKT = {"scheduler", "config_name", "security", "protocol", "nanny"}
 _LISTS = ("job_script_prologue", "worker_extra_args", "job_extra_directives", "job_directives_skip")
 
 
@@ -75,9 +75,7 @@ class ClusterFile:
         ]
         arguments = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
         if self.lifetime:
-            stagger = min(60, self.lifetime / 50)
             arguments += ["--lifetime", f"{self.lifetime:g}s"]
-            arguments += ["--lifetime-stagger", f"{stagger:g}s"]
         options["worker_extra_args"] = [*arguments, *options.get("worker_extra_args", ())]
         options.setdefault("python", self._quoted(Path(sys.executable)))
         try:
@@ -152,13 +150,12 @@ def _job_type(kind: str) -> "type[Job]":
 
 
 class _Loader(yaml.SafeLoader):
-    """Keeps 4:00:00 as text. YAML would read it as a number in base 60."""
+    def construct_number(self, node: yaml.ScalarNode) -> int | str:
+        """Keep 4:00:00 as text. YAML would read it as a number in base 60."""
+        return node.value if ":" in node.value else self.construct_yaml_int(node)
 
 
-_Loader.add_constructor(
-    "tag:yaml.org,2002:int",
-    lambda loader, node: node.value if ":" in node.value else loader.construct_yaml_int(node),
-)
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_number)
 
 
 def _section(path: Path) -> tuple[str, dict[str, Any]]:
@@ -194,7 +191,7 @@ def _check_names(path: Path, kind: str, options: Mapping[str, Any]) -> None:
         name
         for job_type in _job_type(kind).__mro__
         if job_type.__module__.startswith("dask_jobqueue")
-        for name, parameter in inspect.signature(job_type.__init__).parameters.items()
+        for name, parameter in inspect.signature(job_type).parameters.items()
         if name not in _SET_BY_DKT and parameter.kind is not parameter.VAR_KEYWORD
     }
     for name in sorted(options.keys() - known):

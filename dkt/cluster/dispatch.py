@@ -10,6 +10,7 @@ from typing import Any
 
 import cloudpickle
 import dask.bag
+from dask.typing import Graph
 from distributed import Client, Future, KilledWorker, futures_of, get_worker
 from distributed.utils import sync
 
@@ -66,7 +67,9 @@ def dispatch(
 def _bag(label: str, token: str, arguments: Sequence[Any]) -> dask.bag.Bag:
     """Return a bag with a partition for each argument, whose tasks the dashboard calls `label`."""
     name = f"{label}-{uuid.uuid4().hex}"
-    graph = {(name, i): (partial(_call, token, argument),) for i, argument in enumerate(arguments)}
+    graph: Graph = {
+        (name, i): (partial(_call, token, argument),) for i, argument in enumerate(arguments)
+    }
     return dask.bag.Bag(graph, name, len(arguments))
 
 

@@ -25,6 +25,7 @@ from typing import TYPE_CHECKING
 import dask.config
 import yaml
 from distributed import Client, LocalCluster, Scheduler, Security
+from distributed.scheduler import TaskStateState
 
 from dkt.cluster.cluster_file import ClusterFile
 from dkt.cluster.local import WORKER_CONFIG, start_cluster
@@ -107,7 +108,7 @@ class Fleet:
             self._submit_after = time.monotonic() + 60
             reason = " ".join(str(error).split("stderr:")[-1].split())
             raise InputError(
-                f"{self.file.path}: {job.submit_command.strip()} could not submit a job: {reason}. "
+                f"{self.file.path}: {str(job.submit_command).strip()} could not submit a job: {reason}. "
                 "Check the file against your cluster's queues and limits."
             ) from error
         self.jobs[name] = _Tracked(job)
@@ -223,7 +224,7 @@ async def _survey(scheduler: Scheduler) -> tuple[dict[str, bool], int]:
     for worker in scheduler.workers.values():
         job = str(worker.name).partition("-")[0]
         busy[job] = busy.get(job, False) or bool(worker.processing or worker.has_what)
-    states = ("waiting", "queued", "no-worker", "processing")
+    states: list[TaskStateState] = ["waiting", "queued", "no-worker", "processing"]
     return busy, sum(group.states[s] for group in scheduler.task_groups.values() for s in states)
 
 
@@ -237,11 +238,8 @@ def _queued_ids(kind: str) -> set[str] | None:
 
 
 def _write_config(folder: Path, security: Security) -> Path:
-    keys = {
-        "ca-file": security.tls_ca_file,
-        "worker.cert": security.tls_worker_cert,
-        "worker.key": security.tls_worker_key,
-    }
+    tls = security.get_tls_config_for_role("worker")
+    keys = {"ca-file": tls["ca_file"], "worker.cert": tls["cert"], "worker.key": tls["key"]}
     settings = WORKER_CONFIG | {"distributed.comm.require-encryption": True}
     for name, text in keys.items():
         (folder / name).write_text(text)

@@ -1,5 +1,6 @@
 """The one stage runner: every long computation resumes, retries and reports through it."""
 
+import itertools
 import logging
 from collections import Counter
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -168,11 +169,14 @@ class Stage:
         if is_dry_run():
             remaining = max(count, self._progress.total - self._progress.done)
             admit(self.folder, Plan(self.name, remaining, self._progress.noun, tasks=1))
-        for _ in range(STEP_ATTEMPTS):
+        for attempt in itertools.count(1):
             try:
                 write_part(path, compute(), files)
             except (WorkerLost, KilledWorker):
                 logger.warning("%s: a worker was lost, so this round starts again.", self.name)
+                # On a large cluster, every worker may reach its time limit during the same round.
+                if attempt >= STEP_ATTEMPTS + resources().workers:
+                    break
             else:
                 self._progress.advance(count)
                 return Parts([path])[0]
