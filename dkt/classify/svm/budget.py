@@ -13,6 +13,7 @@ from dkt.store.features import CHUNK_ROWS
 LARGEST_PASS = 320 * 2**20  # bytes of weights
 SMALLEST_PASS = 96  # columns
 LARGEST_BLOCK = 448 * 2**20  # bytes
+LONGEST_BLOCK = 512  # batches: the list of a block's rows goes through the scheduler
 WEIGHT_COPIES = 1.5  # on a worker: all the groups may wait there, while some are in transit
 ROUND_SECONDS = 120
 PRODUCTS_A_SECOND = 15e9  # multiply-adds of one core, with all overheads; only sizes the rounds
@@ -47,7 +48,7 @@ class Budget:
         columns = TILE * math.ceil(columns / passes / TILE)
         weights = int(WEIGHT_COPIES * columns * column_bytes)
         block_bytes = min(LARGEST_BLOCK, (free - weights) // BLOCKS_IN_FLIGHT)
-        batches = max(1, block_bytes // layout.batch_bytes)
+        batches = min(max(1, block_bytes // layout.batch_bytes), LONGEST_BLOCK)
         held = min(BLOCKS_IN_FLIGHT * batches, math.ceil(rows / BATCH / resources().workers))
         return cls(columns, batches, reading + weights + held * layout.batch_bytes)
 

@@ -12,7 +12,7 @@ from dkt.classify.svm.blocks import Layout, Stretch, Weights
 from dkt.classify.svm.budget import Budget, round_rows
 from dkt.classify.svm.columns import Columns
 from dkt.classify.svm.kernels import BATCH
-from dkt.classify.svm.rows import Split, epoch_draws, epoch_order
+from dkt.classify.svm.rows import Selection, epoch_draws, epoch_order
 from dkt.classify.svm.validation import Validation
 from dkt.classify.svm.wavefront import Round, sweep, sweep_here
 from dkt.cluster.fingerprints import fingerprint
@@ -27,7 +27,7 @@ CHECKPOINTS_KEPT = 2
 class Pass:
     """Columns that train together, on the same rows in the same order."""
 
-    split: Split
+    training: Selection
     layout: Layout
     columns: Columns
     validation: Validation
@@ -37,21 +37,21 @@ class Pass:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Stands for all but the rows' values, which the stage's own fingerprint covers."""
-        rows = self.split.training, self.split.held_out
+        """Stands for all that the result depends on."""
+        rows = self.training.fingerprint, self.validation.rows.fingerprint
         return fingerprint(rows, self.layout, self.columns, self.epochs, self.replicas, self.seed)
 
     @property
     def steps(self) -> int:
         """The rows that a replica takes in an epoch."""
-        return math.ceil(len(self.split.training) / self.replicas)
+        return math.ceil(len(self.training) / self.replicas)
 
     def stretches(self, epoch: int) -> list[Stretch]:
         """Return each replica's steps in an epoch."""
-        count = len(self.split.training)
+        count = len(self.training)
         order = epoch_order(count, self.seed, epoch)
-        rows, draws = self.split.training[order], epoch_draws(count, self.seed, epoch)[order]
-        labels = self.split.rows.labels[rows]
+        rows, labels = self.training.index[order], self.training.labels[order]
+        draws = epoch_draws(count, self.seed, epoch)[order]
         positive = self.columns.targets > 0
         has_company = positive[positive.sum(axis=1) > 1].any(axis=0)
         busy = has_company[labels] | (draws < self.columns.rates.max())
@@ -136,14 +136,14 @@ def _start(work: Pass) -> State:
 
 def _next_round(work: Pass, state: State) -> Round:
     """Cut the rest of the epoch into equal rounds of a few minutes at most, and take the first."""
-    labels = work.split.rows.labels[work.split.training]
+    labels = work.training.labels
     pairs = work.columns.pairs(np.bincount(labels, minlength=work.columns.targets.shape[1] - 1))
     left = work.steps - state.step
     rounds = math.ceil(left / round_rows(work.layout, pairs, work.replicas))
     stop = state.step + BATCH * math.ceil(left / rounds / BATCH)
     stretches = [stretch.cut(state.step, stop) for stretch in work.stretches(state.epoch)]
     budget = Budget.of(work.layout, len(work.columns), len(labels))
-    return Round(work.split.rows, work.layout, work.columns, stretches, budget.block_batches)
+    return Round(work.training.rows, work.layout, work.columns, stretches, budget.block_batches)
 
 
 def _advance(work: Pass, this: Round, state: State) -> None:
@@ -197,7 +197,7 @@ def _resume(work: Pass, stage: Stage) -> tuple[int, State]:
         if saved := stage.saved((work.fingerprint, number), files=[file]):
             v = np.fromfile(file, np.float32).reshape(state.v.shape)
             state = State(v, saved["bias"], saved["scores"], saved["history"], int(saved["step"]))
-            stage.skip(state.epoch * len(work.split.training) + state.step * work.replicas)
+            stage.skip(state.epoch * len(work.training) + state.step * work.replicas)
             return number, state
         stage.drop((work.fingerprint, number))
         file.unlink()
@@ -205,9 +205,9 @@ def _resume(work: Pass, stage: Stage) -> tuple[int, State]:
 
 
 def _checkpoints(work: Pass, stage: Stage) -> list[int]:
-    files = stage.folder.glob(f"{stage.fingerprint}-{work.fingerprint}-*.weights")
+    files = stage.folder.glob(f"{work.fingerprint}-*.weights")
     return sorted(int(file.stem.rpartition("-")[2]) for file in files)
 
 
 def _file(work: Pass, stage: Stage, number: int) -> Path:
-    return stage.folder / f"{stage.fingerprint}-{work.fingerprint}-{number}.weights"
+    return stage.folder / f"{work.fingerprint}-{number}.weights"

@@ -1,6 +1,7 @@
 """The rows that a training reads, and the order in which it takes them."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -35,7 +36,7 @@ class ArrayRows:
         if not self.blocks:
             object.__setattr__(self, "blocks", {"features": slice(0, self.features.shape[1])})
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         """Changes whenever the rows or their labels do."""
         return fingerprint(self.features, self.labels)
@@ -48,33 +49,57 @@ class ArrayRows:
 Rows = FeatureStore | ArrayRows
 
 
-@dataclass(frozen=True, eq=False)
-class Split:
-    """The rows of the classes in use, ready for the kernels.
+Labelled = tuple[FeatureStore, np.ndarray]  # a store, and its rows' classes in another's numbering
 
-    Attributes
-    ----------
-    rows
-        float16, with blocks of about unit length.
-    scale
-        What the caller's rows were multiplied by to make them so.
-    training, held_out
-        Indices of rows, with their classes mixed.
-    """
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """Some of the float16 `rows`, with their classes mixed: the `index` and `labels` of each."""
 
     rows: Rows
-    scale: float
-    training: np.ndarray
-    held_out: np.ndarray
+    index: np.ndarray
+    labels: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def take(self, which: np.ndarray) -> "Selection":
+        """Return a part of this selection."""
+        return Selection(self.rows, self.index[which], self.labels[which])
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes whenever the selected rows do."""
+        return fingerprint(self.rows.fingerprint, self.index, self.labels)
 
 
-def split_rows(rows: Rows, used: np.ndarray, held_out: np.ndarray, seed: int) -> Split:
+@dataclass(frozen=True, eq=False)
+class Split:
+    """The rows of the classes in use, which `scale` has brought to about unit length a block."""
+
+    training: Selection
+    held_out: Selection
+    scale: float = 1.0
+
+
+def split_rows(
+    rows: Rows, used: np.ndarray, held_out: np.ndarray, validation: Labelled | None, seed: int
+) -> Split:
     """Split the rows of the `used` classes. No other row has any effect on the result."""
-    wanted = np.append(used, False)[rows.labels]
-    if isinstance(rows, FeatureStore):  # mixed and scaled when it was written
-        wanted &= rows.good
-        return Split(rows, 1, np.flatnonzero(wanted & ~held_out), np.flatnonzero(wanted & held_out))
+    used = np.append(used, False)
+    if isinstance(rows, ArrayRows):
+        return _mix_and_scale(rows, used[rows.labels], held_out, seed)
 
+    def select(store: FeatureStore, labels: np.ndarray, among: np.ndarray | bool) -> Selection:
+        index = np.flatnonzero(used[labels] & store.good & among)
+        return Selection(store, index, labels[index])
+
+    judged = select(*validation, True) if validation else select(rows, rows.labels, held_out)
+    return Split(select(rows, rows.labels, ~held_out), judged)
+
+
+def _mix_and_scale(rows: ArrayRows, wanted: np.ndarray, held_out: np.ndarray, seed: int) -> Split:
+    """Do for rows in memory what was done for a store's when it was written."""
     random = np.random.default_rng(seed)
     training = random.permutation(np.flatnonzero(wanted & ~held_out))
     order = np.append(training, random.permutation(np.flatnonzero(wanted & held_out)))
@@ -85,8 +110,9 @@ def split_rows(rows: Rows, used: np.ndarray, held_out: np.ndarray, seed: int) ->
     for start in range(0, len(order), CHUNK_ROWS):
         piece = rows.features[order[start : start + CHUNK_ROWS]]
         halves[start : start + CHUNK_ROWS] = np.clip(piece * np.float64(scale), -most, most)
-    places = np.split(np.arange(len(order)), [len(training)])
-    return Split(ArrayRows(halves, rows.labels[order], rows.blocks), scale, *places)
+    mixed, places = ArrayRows(halves, rows.labels[order], rows.blocks), np.arange(len(order))
+    every, trains = Selection(mixed, places, mixed.labels), places < len(training)
+    return Split(every.take(trains), every.take(~trains), scale)
 
 
 def epoch_order(count: int, seed: int, epoch: int) -> np.ndarray:

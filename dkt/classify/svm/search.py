@@ -10,7 +10,7 @@ import numpy as np
 from dkt.classify.svm.blocks import Layout
 from dkt.classify.svm.columns import Columns
 from dkt.classify.svm.rounds import Pass, drop_checkpoints, run_pass
-from dkt.classify.svm.rows import Rows, Split, split_rows
+from dkt.classify.svm.rows import Labelled, Rows, Split, split_rows
 from dkt.classify.svm.settings import Training
 from dkt.classify.svm.validation import Validation
 from dkt.cluster.stage import Stage
@@ -26,6 +26,7 @@ def choose_settings(
     used: np.ndarray,
     *,
     held_out: np.ndarray,
+    validation: Labelled | None = None,
     settings: Training = Training(),  # noqa: B008 (frozen)
     folder: Path | None = None,
 ) -> Training:
@@ -33,7 +34,7 @@ def choose_settings(
     if settings.complete:
         return settings
     best = starting_point(settings)
-    split = split_rows(rows, used, held_out, settings.seed)
+    split = split_rows(rows, used, held_out, validation, settings.seed)
     classes = probe_classes(split, settings.seed)
     if len(classes) < 2:
         return best
@@ -53,8 +54,7 @@ def starting_point(settings: Training) -> Training:
 
 def probe_classes(split: Split, seed: int) -> np.ndarray:
     """Draw the classes whose one-vs-all columns the trials train."""
-    labels = split.rows.labels
-    classes = np.intersect1d(labels[split.training], labels[split.held_out])
+    classes = np.intersect1d(split.training.labels, split.held_out.labels)
     return np.random.default_rng([seed, 3]).permutation(classes)[:PROBE_CLASSES]
 
 
@@ -75,13 +75,13 @@ class Probe:
     ) -> np.ndarray:
         """Train `candidates` side by side, and return their held-out loss: (epochs, candidates)."""
         first, split = candidates[0], self.split
-        layout = Layout.of(split.rows.blocks, joined=bool(first.joined))
+        layout = Layout.of(split.training.rows.blocks, joined=bool(first.joined))
         own = np.arange(len(self.used))[:, None] == self.classes
         targets = np.where(own, 1, -1) * self.used[:, None]
-        counts = np.bincount(split.rows.labels[split.training], minlength=len(self.used))
+        counts = np.bincount(split.training.labels, minlength=len(self.used))
         columns = Columns.join([Columns.of(targets, counts, each) for each in candidates])
-        validation = Validation(split, layout, self.classes, len(candidates))
-        work = Pass(split, layout, columns, validation, epochs, first.replicas, first.seed)
+        validation = Validation.of(split.held_out, layout, self.classes, len(candidates))
+        work = Pass(split.training, layout, columns, validation, epochs, first.replicas, first.seed)
 
         def trial() -> dict[str, np.ndarray]:
             history = run_pass(work, self.stage, settled).history

@@ -1,7 +1,6 @@
 """Training a table of classifiers."""
 
 from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ from dkt.classify.svm.budget import Budget
 from dkt.classify.svm.columns import Columns
 from dkt.classify.svm.linear import Linear
 from dkt.classify.svm.rounds import Pass, final_weights, run_pass
-from dkt.classify.svm.rows import Rows, Split, split_rows
+from dkt.classify.svm.rows import Labelled, Rows, Split, split_rows
 from dkt.classify.svm.search import choose_settings
 from dkt.classify.svm.settings import Training
 from dkt.classify.svm.validation import Validation
@@ -23,6 +22,7 @@ def train_columns(
     targets: np.ndarray,
     *,
     held_out: np.ndarray,
+    validation: Labelled | None = None,
     settings: Training,
     folder: Path | None = None,
 ) -> Linear:
@@ -37,6 +37,9 @@ def train_columns(
         of a class that every column leaves out have no effect at all.
     held_out
         bool (rows,): rows that only validate.
+    validation
+        For a store: other rows to validate on, in place of the held-out ones. Their labels index
+        the classes of `targets`, or are -1.
     settings
         Those left open are chosen on the held-out rows.
     folder
@@ -44,9 +47,14 @@ def train_columns(
     """
     used = targets.any(axis=1)
     settings = choose_settings(
-        rows, used, held_out=held_out, settings=settings, folder=folder and folder / "search"
+        rows,
+        used,
+        held_out=held_out,
+        validation=validation,
+        settings=settings,
+        folder=folder and folder / "search",
     )
-    split = split_rows(rows, used, held_out, settings.seed)
+    split = split_rows(rows, used, held_out, validation, settings.seed)
     layout = Layout.of(rows.blocks, joined=bool(settings.joined))
     distinct, source = np.unique(targets, axis=1, return_inverse=True)
     passes = _passes(split, layout, distinct, settings)
@@ -80,7 +88,7 @@ def _passes(
     so that the columns of a tile want the same rows.
     """
     assert settings.epochs
-    counts = np.bincount(split.rows.labels[split.training], minlength=len(targets))
+    counts = np.bincount(split.training.labels, minlength=len(targets))
     columns = Columns.of(targets, counts, settings)
     is_leaf = ((targets > 0).sum(axis=0) == 1) & targets[targets.any(axis=1)].all(axis=0)
     order = np.lexsort((columns.rates, ~is_leaf))
@@ -89,10 +97,8 @@ def _passes(
     for start in range(0, len(order), size):
         members = order[start : start + size]
         leaves = members[is_leaf[members] & (start == 0)]
-        validation = Validation(split, layout, targets[:, leaves].argmax(axis=0), models=1)
-        if len(leaves) < 2 or not len(validation.rows):
-            validation = replace(validation, models=0)
+        validation = Validation.of(split.held_out, layout, targets[:, leaves].argmax(axis=0), 1)
         together = Columns.join([columns.take(members)])
         schedule = settings.epochs, settings.replicas, settings.seed
-        passes.append((Pass(split, layout, together, validation, *schedule), members))
+        passes.append((Pass(split.training, layout, together, validation, *schedule), members))
     return passes

@@ -3,34 +3,35 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from dkt.classify.svm import kernels
 from dkt.classify.svm.blocks import Layout, Weights, read_batches
 from dkt.classify.svm.kernels import BATCH, TILE
-from dkt.classify.svm.rows import Split
+from dkt.classify.svm.rows import Selection
 
 MOST_ROWS = 11 * BATCH
 
 
 @dataclass(frozen=True, eq=False)
 class Validation:
-    """Held-out rows of `classes`, for a pass that starts with one-vs-all columns of those.
+    """Held-out `rows` of `classes`, for a pass that starts with one-vs-all columns of those.
 
     The pass may hold several such `models`, one after another.
     """
 
-    split: Split
+    rows: Selection
     layout: Layout
     classes: np.ndarray
     models: int
 
-    @cached_property
-    def rows(self) -> np.ndarray:
-        """The indices of the rows that are judged."""
-        rows = self.split.held_out
-        return rows[np.isin(self.split.rows.labels[rows], self.classes)][:MOST_ROWS]
+    @classmethod
+    def of(cls, held_out: Selection, layout: Layout, classes: np.ndarray, models: int) -> Self:
+        """Take a bounded number of the `held_out` rows, or judge no model if they cannot tell."""
+        rows = held_out.take(np.flatnonzero(np.isin(held_out.labels, classes))[:MOST_ROWS])
+        return cls(rows, layout, classes, models if len(rows) and len(classes) > 1 else 0)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -54,11 +55,11 @@ class Validation:
         """
         if not self.models:
             return np.empty((0, 2))
-        truth = self.split.rows.labels[self.rows, None] == self.classes
+        truth = self.rows.labels[:, None] == self.classes
         true_scores = scores[np.arange(len(scores)), :, truth.argmax(axis=1)]
         ranks = len(self.classes) - (scores < true_scores[..., None]).sum(axis=2)
         return np.stack([100 * (ranks > 1).mean(axis=0), np.log(ranks).mean(axis=0)], axis=1)
 
     @cached_property
     def _batches(self) -> np.ndarray:
-        return read_batches(self.split.rows, self.layout, self.rows)
+        return read_batches(self.rows.rows, self.layout, self.rows.index)

@@ -140,3 +140,20 @@ def test_each_epoch_takes_every_row_in_a_new_order():
 def test_impossible_settings_are_refused_by_name(wrong):
     with pytest.raises(InputError, match=next(iter(wrong))):
         Training(**wrong)
+
+
+def test_another_store_may_validate(tmp_path):
+    x, labels = blobs(900, 30, 6, spread=4)
+    held_out = np.arange(900) >= 600
+    expected = train(store_of(tmp_path / "all", x, labels), one_vs_all(6), held_out=held_out)
+    other = store_of(tmp_path / "other", x[500:], 5 - labels[500:])
+
+    model = train_columns(
+        store_of(tmp_path / "training", x[:600], labels[:600]),
+        one_vs_all(6),
+        held_out=held_out[:600],
+        validation=(other, np.where(held_out, labels, -1)[500:]),
+        settings=FIXED,
+    )
+
+    assert np.array_equal(model.errors, expected.errors)

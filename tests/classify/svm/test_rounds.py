@@ -1,0 +1,120 @@
+import errno
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from dkt.classify.svm import budget, rounds
+from dkt.classify.svm.settings import Training
+from dkt.classify.svm.train import train_columns
+from dkt.errors import InputError
+from dkt.store.features import chunk_file
+from tests.classify.svm.twins import blobs, one_vs_all, store_of
+
+FIXED = Training(
+    regularization=1e-4, step=1.0, balance=3.0, epochs=2, joined=True, fast=True, replicas=2
+)
+
+
+@pytest.fixture
+def store(tmp_path):
+    return store_of(tmp_path / "rows", *blobs(1200, 40, 9, spread=3))
+
+
+@pytest.fixture
+def sweeps(monkeypatch):
+    """Make three rounds an epoch and list them. A round whose number is in `fatal` fails."""
+
+    class Sweeps(list):
+        fatal = ()
+
+    done, sweep_here = Sweeps(), rounds.sweep_here
+
+    def counted(work, replicas):
+        if len(done) in done.fatal:
+            done.fatal = ()
+            raise KeyboardInterrupt
+        done.append(work.stretches[0].seen)
+        sweep_here(work, replicas)
+
+    monkeypatch.setattr(budget, "ROUND_SECONDS", 1e-9)
+    monkeypatch.setattr(rounds, "sweep_here", counted)
+    return done
+
+
+def train(store, folder=None, settings=FIXED, targets=None):
+    held_out = np.arange(len(store.labels)) % 10 == 0
+    targets = one_vs_all(9) if targets is None else targets
+    model = train_columns(store, targets, held_out=held_out, settings=settings, folder=folder)
+    return np.concatenate([model.weights, model.bias, model.errors], axis=None).tolist()
+
+
+@pytest.mark.parametrize(
+    ("settings", "fatal"), [(FIXED, 1), (FIXED, 3), (FIXED, 5), (Training(epochs=1), 9)]
+)
+def test_a_rerun_does_no_round_twice(store, tmp_path, request, settings, fatal):
+    expected = train(store, settings=settings)
+    sweeps = request.getfixturevalue("sweeps")
+    assert train(store, settings=settings) == expected
+    undisturbed = sweeps.copy()
+    sweeps.clear()
+
+    sweeps.fatal = [fatal]
+    with pytest.raises(KeyboardInterrupt):
+        train(store, tmp_path / "work", settings)
+
+    assert train(store, tmp_path / "work", settings) == expected
+    assert train(store, tmp_path / "work", settings) == expected
+    assert sweeps == undisturbed
+    assert len(list((tmp_path / "work").rglob("*.weights"))) == 1
+
+
+@pytest.mark.parametrize("deleted", [False, True])
+def test_a_damaged_checkpoint_costs_one_round(store, tmp_path, sweeps, deleted):
+    sweeps.fatal = [4]
+    with pytest.raises(KeyboardInterrupt):
+        train(store, tmp_path / "work")
+    _, newest = sorted((tmp_path / "work").glob("*.weights"))
+    newest.unlink() if deleted else newest.write_bytes(newest.read_bytes()[::-1])
+
+    result = train(store, tmp_path / "work")
+
+    assert len(sweeps) == 6 + 1
+    assert result == train(store)
+
+
+def test_a_full_disk_is_named_and_a_rerun_goes_on(store, tmp_path, monkeypatch):
+    write_bytes = Path.write_bytes
+
+    def fill(path, data):
+        if path.name.endswith("-2.weights"):
+            write_bytes(path, b"torn")
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write_bytes(path, data)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", fill)
+        with pytest.raises(InputError, match="no room"):
+            train(store, tmp_path / "work")
+    assert train(store, tmp_path / "work") == train(store)
+
+
+def test_a_missing_chunk_is_refused_by_name(store, client):
+    chunk_file(store.path, 7).unlink()
+    with pytest.raises(InputError, match="features/c/7/0 is missing"):
+        train_columns(store, one_vs_all(9), held_out=np.zeros(1200, bool), settings=FIXED)
+
+
+def test_a_changed_table_is_not_taken_from_the_checkpoints(store, tmp_path):
+    train(store, tmp_path / "work")
+    assert train(store, tmp_path / "work", targets=-one_vs_all(9)) == train(
+        store, targets=-one_vs_all(9)
+    )
+
+
+def test_columns_that_do_not_fit_one_pass_take_several(store, tmp_path, monkeypatch):
+    targets = np.hstack([np.random.default_rng(0).integers(-1, 2, (9, 250)), one_vs_all(9)])
+    expected = train(store, targets=targets)
+    monkeypatch.setattr(budget, "LARGEST_PASS", 1)
+    assert train(store, tmp_path / "work", targets=targets) == expected
+    assert len(list((tmp_path / "work").glob("*.weights"))) == 3
