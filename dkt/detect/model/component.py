@@ -1,6 +1,7 @@
 """One view of an object: a root filter and any number of parts."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -20,6 +21,15 @@ class Windows:
     rows: np.ndarray
     columns: np.ndarray
     scores: np.ndarray
+
+    @staticmethod
+    def concatenate(several: Sequence["Windows"]) -> "Windows":
+        """Join windows of one component and level."""
+        return Windows(
+            np.concatenate([windows.rows for windows in several]),
+            np.concatenate([windows.columns for windows in several]),
+            np.concatenate([windows.scores for windows in several]),
+        )
 
     def __getitem__(self, which: np.ndarray | slice) -> "Windows":
         return Windows(self.rows[which], self.columns[which], self.scores[which])

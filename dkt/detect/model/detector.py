@@ -183,8 +183,8 @@ def detect_together(
     parts = {n for plan in plans for n, components in plan.items() if len(components[0].parts)}
     if roots and pixels.size * scale_of(min(roots)) ** 2 > MOST_PIXELS:
         raise InputError(
-            f"A {width} x {height} picture, enlarged {scale_of(min(roots)):.1f} times to find small "
-            f"objects, passes the limit of {MOST_PIXELS:,} pixels. Raise the minimum object size."
+            f"A {width} x {height} picture, enlarged {scale_of(min(roots)):.1f} times to find "
+            f"small objects, passes the limit of {MOST_PIXELS:,} pixels. Raise the minimum size."
         )
     overhang = max(d.overhang[0] for d in detectors), max(d.overhang[1] for d in detectors)
     boxes = [[np.empty((0, 4))] for _ in detectors]

@@ -11,7 +11,9 @@ from dkt.store.groups import Format
 
 DETECTOR = Format("dkt-detector", 1)
 
-_VARIABLES = {
+VARIABLES = {
+    "root": ("component", "row", "column", "channel"),
+    "root_shape": ("component", "axis"),
     "bias": ("component",),
     "fine_bias": ("component",),
     "inset": ("component", "axis"),
@@ -27,12 +29,10 @@ def components_to_dataset(components: Sequence[Component]) -> xr.Dataset:
     roots = np.zeros((len(components), *shapes.max(axis=0), CHANNELS), np.float32)
     for root, (rows, columns), component in zip(roots, shapes, components, strict=True):
         root[:rows, :columns] = component.root
-    variables = {
-        name: (dimensions, np.array([getattr(component, name) for component in components]))
-        for name, dimensions in _VARIABLES.items()
-    }
-    variables["root"] = (("component", "row", "column", "channel"), roots)
-    variables["root_shape"] = (("component", "axis"), shapes)
+    arrays = {"root": roots, "root_shape": shapes}
+    for name in VARIABLES.keys() - arrays.keys():
+        arrays[name] = np.array([getattr(component, name) for component in components])
+    variables = {name: (dimensions, arrays[name]) for name, dimensions in VARIABLES.items()}
     return xr.Dataset(variables, {"axis": ["y", "x"], "term": ["quadratic", "linear"]})
 
 

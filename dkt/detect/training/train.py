@@ -1,0 +1,158 @@
+"""Training a detector: the latent SVM of Felzenszwalb et al. (2010, sections 4 and 5)."""
+
+import logging
+import math
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+
+from dkt.cluster.fingerprints import file_identity
+from dkt.cluster.plans import Plan, seconds_of
+from dkt.cluster.stage import Stage
+from dkt.detect.model.detector import Detector, Kind
+from dkt.detect.model.hog import CHANNELS
+from dkt.detect.model.pyramid import scale_of
+from dkt.detect.training.mining import LEAST_POSITIVE_OVERLAP, Miner
+from dkt.detect.training.rounds import CACHE_BYTES, State, advance, svm_cost
+from dkt.detect.training.scenes import Scene, list_scenes
+from dkt.detect.training.schedule import Schedule
+from dkt.detect.training.shapes import blank_views, finest_level, with_parts
+from dkt.detect.training.vectors import length_of
+from dkt.errors import InputError
+from dkt.io.annotations.box_set import BoxSet
+from dkt.io.images import is_url
+from dkt.io.pictures import picture_size
+
+logger = logging.getLogger(__name__)
+
+_VIEWS = 3
+_BOXES_A_VIEW = 60  # a part model with fewer boxes has fewer views
+
+
+def train_detector(
+    boxset: BoxSet,
+    label: str,
+    *,
+    kind: Kind = "template",
+    folder: Path | None = None,
+    seed: int = 0,
+) -> Detector:
+    """Train a detector of one class, on the current Dask client if there is one.
+
+    Parameters
+    ----------
+    boxset
+        Photos and frames, with every object of the class boxed: all else in them is background.
+        Boxes marked ``ignore`` are neither examples nor background.
+    kind
+        One template, a mixture of three by aspect ratio, or a deformable part model.
+    folder
+        Where to keep checkpoints, from which a second call resumes. Workers must see it. By
+        default a temporary folder, which only workers on this machine can.
+    seed
+        Decides the first negatives and the order of mining. The cluster never changes the result.
+    """
+    scenes = list_scenes(boxset.of_class(label))
+    state, schedule = _begin(scenes, label, kind, seed)
+    settings = kind, seed, [_identity(scene) for scene in scenes]
+    with ExitStack() as exits:
+        folder = folder or Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="dkt-")))
+        stage = Stage(f"train {label}", folder, settings, total=schedule.expected_pictures)
+        exits.enter_context(stage)
+        state = _resume(stage, state, schedule)
+        while task := schedule.next_round(state.objectives):
+            state = advance(stage, state, task)
+            _check_examples(state, label)
+        stage.clear()
+    given = sum(len(scene.boxes) for scene in scenes)
+    used = sum(int((cache.labels > 0).sum()) for cache in state.caches)
+    logger.info("%s: the %s learnt from %d of %d boxes.", label, kind, used, given)
+    training = {
+        "seed": seed,
+        "pictures": len(scenes),
+        "boxes_given": given,
+        "boxes_used": used,
+        "rounds": len(state.objectives),
+        "svm_cost": [svm_cost(view) for view in state.miner.views],
+    }
+    threshold = _operating_threshold(state, given)
+    return replace(state.miner.detector, label=label, threshold=threshold, training=training)
+
+
+def plan_training(boxset: BoxSet, label: str, kind: Kind = "template") -> Plan:
+    """Return what `train_detector` will need."""
+    scenes = list_scenes(boxset.of_class(label))
+    state, schedule = _begin(scenes, label, kind, 0)
+    miner, sample = state.miner, scenes[:: math.ceil(len(scenes) / 4)]
+    if miner.paired:
+        miner = replace(miner, views=tuple(with_parts(view) for view in miner.views))
+    pixels = max(math.prod(picture_size(scene.picture)) for scene in sample)
+    cells = pixels * scale_of(miner.finest_level) ** 2 / (16 if miner.paired else 64)
+    pictures = schedule.expected_pictures
+
+    def estimate() -> float:
+        mine = seconds_of(lambda: miner.negatives(sample, schedule.levels, 1))
+        return mine * pictures / len(sample)
+
+    memory = int(cells * CHANNELS * 4 * (schedule.levels + 2))
+    tasks = sum(len(task.positives) + len(task.negatives) for task in schedule.certain_rounds)
+    return Plan(f"train {label}", pictures, "images", tasks, memory, 4 * CACHE_BYTES, estimate)
+
+
+def _begin(scenes: Sequence[Scene], label: str, kind: Kind, seed: int) -> tuple[State, Schedule]:
+    """Take the detector's form from the boxes, and lay out the rounds."""
+    if kind not in get_args(Kind):
+        raise InputError(f"--kind is {kind!r}. Give one of: {', '.join(get_args(Kind))}.")
+    boxes = np.concatenate([scene.boxes for scene in scenes])
+    if not len(boxes):
+        raise InputError(
+            f"Every box of class {label!r} is marked difficult or ignored, or has no area. "
+            "Give some boxes to learn from."
+        )
+    rng = np.random.default_rng(seed)
+    affordable = {"template": 1, "mixture": len(boxes), "dpm": len(boxes) // _BOXES_A_VIEW}[kind]
+    views = blank_views(boxes, min(max(affordable, 1), _VIEWS), rng)
+    miner = Miner(tuple(views), kind == "dpm", finest_level(boxes, views))
+    longest = max(length_of(with_parts(view) if miner.paired else view) for view in views)
+    most_boxes = CACHE_BYTES // 3 // (2 * longest)
+    return State.blank(miner), Schedule.of(scenes, miner.paired, most_boxes, rng)
+
+
+def _identity(scene: Scene) -> tuple[object, ...]:
+    source = scene.picture.source
+    path = Path(source)
+    file = file_identity(path) if not is_url(source) and path.exists() else source
+    return str(scene), file, scene.boxes, scene.ignored
+
+
+def _resume(stage: Stage, state: State, schedule: Schedule) -> State:
+    """Return the state after the last round that has a sound checkpoint."""
+    for number in reversed(range(schedule.most_rounds)):
+        if arrays := stage.saved(number):
+            stage.skip(sum(task.pictures for task in schedule.certain_rounds[: number + 1]))
+            return state.restored(arrays)
+    return state
+
+
+def _check_examples(state: State, label: str) -> None:
+    labels = np.concatenate([cache.labels for cache in state.caches])
+    if not (labels > 0).any():
+        raise InputError(
+            f"No box of class {label!r} can be learnt from: none that lies in a readable picture "
+            f"is overlapped {LEAST_POSITIVE_OVERLAP:.0%} by a window. The smallest that can be "
+            f"found is {state.miner.detector.min_size:.0f} pixels tall. Check the boxes' units."
+        )
+
+
+def _operating_threshold(state: State, given: int) -> float:
+    """Return the threshold that has the best F1 on the examples."""
+    labels = np.concatenate([cache.labels for cache in state.caches])
+    scores = np.concatenate([cache.scores for cache in state.caches])
+    order = np.argsort(-scores, kind="stable")
+    f1 = np.cumsum(labels[order] > 0) / (given + np.arange(1, len(order) + 1))
+    return float(scores[order[f1.argmax()]])

@@ -1,0 +1,93 @@
+"""Components as weight vectors and windows as feature vectors (Felzenszwalb's eq. 10 and 11).
+
+Both hold the root, the parts, the deformations, the finest octave's bias and the bias, in that
+order, and are filled out with zeros to a multiple of 8.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from dkt.detect.model.component import Component, Windows
+from dkt.detect.model.filters import best_moves
+from dkt.detect.model.hog import mirror
+from dkt.detect.model.pyramid import Level
+from dkt.simd import LANES
+
+# The larger a feature, the less the SVM's regulariser holds back its weight.
+_MOVE_UNIT = 0.1
+_FINE_UNIT = 0.5
+_BIAS_UNIT = 2.0
+_LEAST_STIFFNESS = 0.003  # of the quadratic deformation cost
+
+
+def length_of(view: Component) -> int:
+    """Return the length of a component's vectors."""
+    return view.root.size + view.parts.size + view.deformations.size + LANES
+
+
+def _fields(view: Component, vectors: np.ndarray) -> list[np.ndarray]:
+    """Return writable views of the root, parts, deformations and biases in ``[..., length]``."""
+    shapes = view.root.shape, view.parts.shape, view.deformations.shape, (LANES,)
+    ends = np.cumsum([view.root.size, view.parts.size, view.deformations.size])
+    pieces = np.split(vectors, ends, axis=-1)
+    return [p.reshape(*vectors.shape[:-1], *shape) for p, shape in zip(pieces, shapes, strict=True)]
+
+
+def window_vectors(
+    component: Component, level: Level, windows: Windows, *, fine: bool
+) -> np.ndarray:
+    """Return each window's features, with its parts where they score best."""
+    vectors = np.zeros((len(windows.scores), length_of(component)), np.float32)
+    root, parts, deformations, biases = _fields(component, vectors)
+    corners = np.column_stack([windows.rows, windows.columns])
+    root[:] = _patches(level.roots, component.root.shape, corners + level.pad)
+    for p, weights in enumerate(component.parts):
+        assert level.parts is not None
+        anchors = 2 * corners + component.anchors[p] + level.part_pad
+        moves = best_moves(level.parts, weights, component.deformations[p], *anchors.T.copy())
+        parts[:, p] = _patches(level.parts, weights.shape, anchors + moves)
+        deformations[:, p] = -_MOVE_UNIT * np.stack([moves**2, moves], axis=-1)
+    biases[:, :2] = fine * _FINE_UNIT, _BIAS_UNIT
+    return vectors
+
+
+def mirror_vectors(view: Component, vectors: np.ndarray) -> np.ndarray:
+    """Return the vectors that the mirrored windows have under the mirrored component."""
+    mirrored = vectors.copy()
+    root, parts, deformations, _ = _fields(view, mirrored)
+    root[:], parts[:] = mirror(root), mirror(parts)
+    deformations[..., 1, 1] *= -1
+    return mirrored
+
+
+def centre_of(view: Component, mean: np.ndarray) -> np.ndarray:
+    """Return the mean example without its biases: subtracted from examples, it centres them."""
+    centre = mean.copy()
+    _fields(view, centre)[-1][:] = 0
+    return centre
+
+
+def lower_bounds(view: Component) -> np.ndarray:
+    """Return the least value of each weight: a deformation cost has to be convex."""
+    bounds = np.full(length_of(view), -np.inf, np.float32)
+    _fields(view, bounds)[2][..., 0] = _LEAST_STIFFNESS / _MOVE_UNIT
+    return bounds
+
+
+def with_weights(view: Component, weights: np.ndarray, centre: np.ndarray) -> Component:
+    """Return the component that scores a window as ``weights @ (its vector - centre)``."""
+    root, parts, deformations, biases = _fields(view, weights)
+    return replace(
+        view,
+        root=root.copy(),
+        parts=parts.copy(),
+        deformations=deformations * np.float32(_MOVE_UNIT),
+        fine_bias=float(biases[0] * _FINE_UNIT),
+        bias=float(biases[1] * _BIAS_UNIT - (weights * centre).sum(dtype=float)),
+    )
+
+
+def _patches(features: np.ndarray, shape: tuple[int, ...], corners: np.ndarray) -> np.ndarray:
+    return sliding_window_view(features, shape)[corners[:, 0], corners[:, 1], 0]
