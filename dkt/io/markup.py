@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, ParseError, XMLPullParser
 import yaml
 
 from dkt.errors import InputError
-from dkt.io.text import read_text
+from dkt.io.text import read_bytes, read_text
 
 MAX_XML_DEPTH = 100
 MAX_XML_ENTITIES = 100
@@ -19,21 +19,25 @@ _CHUNK = 2**16
 
 def read_xml(path: str | PathLike[str]) -> Element:
     """Return a file's root element. Tags and attribute names are lower case, with no namespace."""
-    text = read_text(path).lstrip()
-    if text.count("<!ENTITY") > MAX_XML_ENTITIES:
+    data = read_bytes(path).lstrip()
+    if data.replace(b"\0", b"").count(b"<!ENTITY") > MAX_XML_ENTITIES:
         raise InputError(f"{path} defines more than the limit of {MAX_XML_ENTITIES} XML entities.")
     parser: Any = XMLPullParser(["start", "end"])
     depth, element = 0, Element("")
     try:
-        for start in range(0, len(text), _CHUNK):
-            parser.feed(text[start : start + _CHUNK])
+        for start in range(0, len(data), _CHUNK):
+            parser.feed(data[start : start + _CHUNK])
             for event, element in parser.read_events():  # noqa: B007 - the last one is the root
                 depth += 1 if event == "start" else -1
                 if depth > MAX_XML_DEPTH:
                     raise InputError(f"{path} nests deeper than the limit of {MAX_XML_DEPTH} tags.")
         parser.close()
-    except ParseError as error:
-        raise InputError(f"{path} is not valid XML: {error}. Mend or remove it.") from None
+    except InputError:
+        raise
+    except (ParseError, ValueError, LookupError) as error:
+        raise InputError(
+            f"{path} is not valid XML: {error}. Mend it, and save it as UTF-8."
+        ) from None
     for node in element.iter():
         node.tag = node.tag.rpartition("}")[2].lower()
         node.attrib = {name.lower(): value for name, value in node.attrib.items()}

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
 
 import fsspec
 import numpy as np
@@ -97,7 +98,7 @@ def select_frames(pictures: Sequence[Picture], frames: slice) -> list[int]:
         wanted = range(max(pictures[place].frame or 0 for place in places) + 1)[frames]
         chosen += [place for place in places if pictures[place].frame in wanted]
     for places in folders.values():
-        ordered = sorted(places, key=lambda place: natural_order(pictures[place].name))
+        ordered = sorted(places, key=lambda place: _natural_order(pictures[place].name))
         chosen += ordered if clips else ordered[frames]
     if pictures and not chosen:
         text = ":".join("" if n is None else str(n) for n in (frames.start, frames.stop))
@@ -164,12 +165,14 @@ def match_pictures(pictures: Sequence[Picture], among: Sequence[Picture]) -> np.
     """
     keys: list[Callable[[Picture], Hashable]] = [
         lambda picture: (picture.source, picture.frame),
-        lambda picture: fold(picture.stem),
+        lambda picture: fold(unquote(picture.stem)),  # As `safe_name` may have written it.
         lambda picture: fold(Picture("", picture.frame, picture.name.rpartition("/")[2]).stem),
     ]
-    clips = [{_clip_of(picture) for picture in side} for side in (pictures, among)]
-    if all(len(side) == 1 and None not in side for side in clips):
-        keys.append(lambda picture: picture.frame)
+    sides = [{_clip_of(picture) for picture in side} for side in (pictures, among)]
+    clips = set.union(*sides) - {None}
+    unnamed = any(not is_clip(str(clip)) for clip in clips)
+    if all(len(side) == 1 for side in sides) and (unnamed or len(clips) == 2):
+        keys.append(_frame_of)
     places = np.full(len(pictures), -1)
     for key in keys:
         mine = _unique((key(pictures[n]), n) for n in np.flatnonzero(places < 0).tolist())
@@ -178,6 +181,14 @@ def match_pictures(pictures: Sequence[Picture], among: Sequence[Picture]) -> np.
         for shared in mine.keys() & theirs.keys():
             places[mine[shared]] = theirs[shared]
     return places
+
+
+def as_frames(photos: Sequence[Picture]) -> dict[int, Picture]:
+    """Number photos as frames: by their names if those count from 1, as MOT's do, else in order."""
+    named = {frame: photo for photo in photos if (frame := _frame_of(photo)) >= 0}
+    if len(named) == len(photos):
+        return dict(sorted(named.items()))
+    return dict(enumerate(sorted(photos, key=lambda photo: _natural_order(photo.name))))
 
 
 def absolute(location: Location) -> str:
@@ -221,7 +232,7 @@ def without_suffix(name: str) -> str:
     return name.rpartition(".")[0] if known else name
 
 
-def natural_order(name: str) -> list[str | int]:
+def _natural_order(name: str) -> list[str | int]:
     """Return a key that sorts ``2.jpg`` before ``10.jpg``."""
     return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"(\d+)", name))]
 
@@ -242,6 +253,14 @@ def _media(location: str) -> dict[str, str]:
 
 def _clip_of(picture: Picture) -> str | None:
     return None if picture.frame is None else picture.source
+
+
+def _frame_of(picture: Picture) -> int:
+    """Return the frame that a picture is, or that a name like 000001.jpg stands for, or -1."""
+    if picture.frame is not None:
+        return picture.frame
+    stem = without_suffix(picture.name.rpartition("/")[2])
+    return int(stem) - 1 if stem.isdecimal() and len(stem) < 8 else -1
 
 
 def _position(picture: Picture) -> Position:

@@ -7,6 +7,7 @@ import re
 import unicodedata
 import warnings
 import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from os import PathLike
@@ -23,14 +24,20 @@ logger = logging.getLogger(__name__)
 MAX_WORKBOOK_BYTES = 2**30
 """The most that a workbook may hold once unzipped."""
 
+MAX_CELLS = 500_000_000
+"""The most cells in a table, empty ones included."""
+_WORKBOOKS = (".xlsx", ".xlsm")
+_OTHER_WORKBOOKS = (".xls", ".ods", ".numbers")
+TABLE_SUFFIXES = (".csv", ".tsv", *_WORKBOOKS, *_OTHER_WORKBOOKS)
+
 Rows = dict[int, list[str]]
 """Cells by the number of their line, from 1."""
 
 _SEPARATORS = "\t;|,"  # On a tie the comma loses, as it may be a decimal mark.
-_WORKBOOKS = (".xlsx", ".xlsm")
 _FORMULA = re.compile(r"'*\s*[=+\-@]|[\t\r]")
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 _COMMENT = re.compile(r"#(\s|$)|```")
-_NAME_HEADERS = {"class", "classes", "classname", "classnames", "name", "names", "label", "labels"}
+_NAME_HEADERS = ("class name", "class names", "class", "classes", "names", "label", "labels")
 
 
 def read_rows(path: str | PathLike[str], *, spaces: bool = False) -> list[list[str]]:
@@ -44,11 +51,11 @@ def read_numbered_rows(path: str | PathLike[str], *, spaces: bool = False) -> Ro
     Empty rows and columns, ``#`` comments and titles above the table are left out. With `spaces`,
     a file that has no tabs, semicolons, bars or commas is split at runs of spaces.
     """
-    if _suffix(path) in (".xls", ".ods", ".numbers"):
+    if _suffix(path) in _OTHER_WORKBOOKS:
         raise InputError(f"{path}: dkt cannot read this kind of workbook. Save it as .xlsx or CSV.")
     if _suffix(path) in _WORKBOOKS:
         return max(_sheets(path), key=lambda rows: sum(map(_filled, rows.values())), default={})
-    return _trim(_split(read_text(path), path, spaces))
+    return _trim(_split(read_text(path), path, spaces), path)
 
 
 def read_table(
@@ -74,8 +81,8 @@ def read_table(
     """
     if isinstance(source, pd.DataFrame):
         cells = source.astype(object).where(source.notna(), "").to_numpy().tolist()
-        rows = _trim({n: list(map(str, row)) for n, row in enumerate([source, *cells], 1)})
         where = "The table"
+        rows = _trim({n: list(map(str, row)) for n, row in enumerate([source, *cells], 1)}, where)
     else:
         rows, where = read_numbered_rows(source, spaces=headerless), str(source)
     if not rows:
@@ -85,7 +92,9 @@ def read_table(
     header = max(headers, key=lambda line: len(headers[line]))
     places = headers[header]
     width = len(rows[header])
-    if headerless and not places and width >= len(required):
+    # A row further down that has only some of the names is data, such as "person,child".
+    unnamed = not places or (header != min(rows) and not set(required) <= set(places))
+    if headerless and unnamed and width >= len(required):
         header, places = 0, dict(zip(columns, range(width), strict=False))
     if missing := [name for name in required if name not in places]:
         raise InputError(
@@ -100,14 +109,16 @@ def read_table(
 def to_numbers(cells: pd.DataFrame, where: object, *, blank: float | None = None) -> np.ndarray:
     """Return cells that are indexed by line number as finite floats, or name the one at fault.
 
-    An empty cell becomes `blank`, if that is given. A comma is a decimal mark, unless every
-    comma in the table could also separate thousands: such a table is refused.
+    An empty cell becomes `blank`, if that is given. A comma is a decimal mark. A mark that may
+    separate thousands is refused: 1,234 unless other cells show decimal commas, 1.234 if they do.
     """
     text = cells.to_numpy(dtype=object)
     values = np.array([parse_number(cell) for cell in text.flat]).reshape(text.shape)
-    commas = [cell for cell in text.flat if "," in cell]
-    if commas and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell) for cell in commas):
-        values[text == commas[0]] = np.nan
+    if commas := [cell for cell in text.flat if "," in cell]:
+        doubtful = "," if all(map(_THOUSANDS.fullmatch, commas)) else "."
+        values.ravel()[[doubtful in c and bool(_THOUSANDS.fullmatch(c)) for c in text.flat]] = (
+            np.nan
+        )
     bad = ~np.isfinite(values)
     if blank is not None:
         values[text == ""] = blank
@@ -133,23 +144,26 @@ def parse_number(text: str) -> float:
         return np.nan
 
 
-def read_names(path: str | PathLike[str]) -> list[str]:
-    """Return a list of names: one a line, all on one line, or a column of a table."""
-    if _suffix(path) in (".csv", ".tsv", ".xls", ".ods", ".numbers", *_WORKBOOKS):
+def read_names(path: str | PathLike[str], *, header: bool = True) -> list[str]:
+    """Return a list of names: one a line, all on one line, or a column of a table.
+
+    With `header`, a list may start with a word such as ``class`` that is not one of its names.
+    """
+    if _suffix(path) in TABLE_SUFFIXES:
         rows = read_numbered_rows(path)
     else:
         lines = read_text(path).split("\n")
         separators = "[\t;,]" if sum(bool(line.strip()) for line in lines) == 1 else "\t"
-        rows = _trim({n: re.split(separators, line) for n, line in enumerate(lines, 1)})
+        rows = _trim({n: re.split(separators, line) for n, line in enumerate(lines, 1)}, path)
+    for line in list(rows)[:5] if header else []:
+        places = _find_columns(rows[line], {"name": _NAME_HEADERS})
+        if places and (line - 1 not in rows or _filled(rows[line]) > 1):
+            names = (row[places["name"]] for number, row in rows.items() if number > line)
+            return [name for name in names if name]
     if len(rows) == 1:
-        (row,) = rows.values()
-        return [name for name in row if name]
-    for line in list(rows)[:5]:
-        if places := _find_columns(rows[line], {"name": sorted(_NAME_HEADERS)}):
-            return [row[places["name"]] for n, row in rows.items() if n > line and any(row)]
-    lines_used = list(rows)
-    if len(rows) > 2 and _is_title(rows[lines_used[0]][0], lines_used):
-        logger.warning("%s: %r is taken for a title.", path, rows.pop(lines_used[0])[0])
+        return [name for row in rows.values() for name in row if name]
+    if _has_title(rows):
+        logger.warning("%s: %r is taken for a title.", path, rows.pop(min(rows))[0])
     columns = list(zip(*rows.values(), strict=True))
     words = [cells for cells in columns if not all(cell.rstrip(".").isdigit() for cell in cells)]
     return [name for name in next(iter(words or columns), ()) if name]
@@ -183,10 +197,13 @@ def _filled(row: Sequence[str]) -> int:
     return len(row) - row.count("")
 
 
-def _is_title(text: str, lines: list[int]) -> bool:
+def _has_title(rows: Rows) -> bool:
     """Whether a list's first line is a heading: it ends in a colon, or is a phrase set apart."""
-    set_apart = lines[1] > lines[0] + 1 and lines[-1] - lines[1] == len(lines) - 2
-    return text.endswith(":") or (set_apart and " " in text)
+    if len(rows) < 3:
+        return False
+    first, second, *_, last = rows
+    set_apart = second > first + 1 and last - second == len(rows) - 2
+    return rows[first][0].endswith(":") or (set_apart and " " in rows[first][0])
 
 
 def _find_columns(row: list[str], columns: Mapping[str, Sequence[str]]) -> dict[str, int]:
@@ -235,16 +252,21 @@ def _parse(lines: list[str], separator: str, path: object) -> Rows:
 
 
 def _sheets(path: str | PathLike[str]) -> list[Rows]:
-    data = io.BytesIO(read_bytes(path))
+    import openpyxl  # Slow to import, and seldom needed.
+
+    data, sheets = io.BytesIO(read_bytes(path)), []
     try:
         size = sum(member.file_size for member in zipfile.ZipFile(data).infolist())
         if size > MAX_WORKBOOK_BYTES:
             raise ValueError(f"it unzips to {size:,} bytes; the limit is {MAX_WORKBOOK_BYTES:,}")
         with warnings.catch_warnings(action="ignore"):  # About styles, which are not read.
-            sheets = pd.read_excel(data, sheet_name=None, header=None, dtype=str, na_filter=False)
-    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError, OSError) as error:
+            for sheet in openpyxl.load_workbook(data, read_only=True, data_only=True).worksheets:
+                sheet.reset_dimensions()  # The size that a sheet claims is often wrong.
+                rows = enumerate(sheet.values, 1)
+                sheets.append({n: ["" if v is None else str(v) for v in r] for n, r in rows if r})
+    except (zipfile.BadZipFile, zlib.error, LookupError, ValueError, SyntaxError, OSError) as error:
         raise InputError(f"{path} is not a readable workbook: {error}. Save it as CSV.") from None
-    return [_trim(dict(enumerate(s.fillna("").to_numpy().tolist(), 1))) for s in sheets.values()]
+    return [_trim(rows, path) for rows in sheets]
 
 
 def _clean(cell: str) -> str:
@@ -252,11 +274,20 @@ def _clean(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
 
 
-def _trim(raw: Rows) -> Rows:
+def _is_comment(row: list[str]) -> bool:
+    return bool(_COMMENT.match(row[0])) and not any(row[1:])
+
+
+def _trim(raw: Rows, path: object) -> Rows:
     """Tidy the cells; drop empty rows and columns, comments, and titles above a wider table."""
     cleaned = ((line, [_clean(cell) for cell in row]) for line, row in raw.items())
-    rows = {line: row for line, row in cleaned if any(row) and not _COMMENT.match(row[0])}
+    rows = {line: row for line, row in cleaned if any(row) and not _is_comment(row)}
     used = sorted({place for row in rows.values() for place, cell in enumerate(row) if cell})
+    if len(rows) * len(used) > MAX_CELLS:
+        raise InputError(
+            f"{path} has {len(rows):,} rows and {len(used):,} columns. "
+            f"The limit is {MAX_CELLS:,} cells."
+        )
     rows = {
         line: [row[place] if place < len(row) else "" for place in used]
         for line, row in rows.items()

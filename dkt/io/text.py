@@ -4,21 +4,22 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from difflib import get_close_matches
-from os import PathLike
+from os import PathLike, fspath
 
 import charset_normalizer
-import fsspec
 
 from dkt.errors import InputError
+from dkt.io.images import open_binary
 
+# What editors and Excel write. Among more, a short file is often taken for the wrong one.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _NOT_IN_FILE_NAMES = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|%]|^[.\- ]|[. ]$')
 
 
 def read_bytes(path: str | PathLike[str]) -> bytes:
     """Return the contents of a user's file, given as a path or an fsspec URL."""
     try:
-        filesystem, location = fsspec.url_to_fs(str(path))
-        with filesystem.open(location, "rb") as file:
+        with open_binary(fspath(path)) as file:
             return file.read()
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Check the path.") from None
@@ -30,10 +31,15 @@ def read_bytes(path: str | PathLike[str]) -> bytes:
 
 def read_text(path: str | PathLike[str]) -> str:
     """Return the text of a user's file, with every line ending in a line feed."""
-    match = charset_normalizer.from_bytes(read_bytes(path)).best()
+    match = charset_normalizer.from_bytes(read_bytes(path), cp_isolation=_ENCODINGS).best()
     if match is None:
-        raise InputError(f"{path} is not a text file. Save it as UTF-8 text.")
+        raise InputError(f"{path} is not text in a known encoding. Save it as UTF-8.")
     return re.sub(r"\r\n?", "\n", str(match))
+
+
+def read_ascii(path: str | PathLike[str]) -> str:
+    """Return a file's ASCII characters in lower case, which is enough to tell what it is."""
+    return read_bytes(path).replace(b"\0", b"").decode("ascii", "ignore").lower().strip()
 
 
 def tidy(text: str) -> str:

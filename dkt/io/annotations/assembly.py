@@ -17,15 +17,14 @@ from dkt.io.text import fold, some, tidy
 
 logger = logging.getLogger(__name__)
 
-MAX_FRAME = 10_000_000
-"""The highest frame number, where the clip itself is absent: nearly four days of video."""
+MAX_FRAME = 3_000_000
+"""The highest frame number, where the clip itself is absent: more than a day of video."""
 
 Placed = dict[Picture, list[Entry]]
 
 
-def assemble(labels: Labels, images: str | None, frames: slice, need_images: bool) -> BoxSet:
+def assemble(labels: Labels, media: Media, frames: slice, need_images: bool) -> BoxSet:
     """Find each entry's picture, put its corners in order, and cut them off at its edges."""
-    media = Media(labels.path, images)
     photos, absent_photos = _place_photos(labels, media)
     clips, absent_clips = _place_frames(labels, media)
     placed, absent = photos | clips, absent_photos | absent_clips
@@ -38,8 +37,8 @@ def assemble(labels: Labels, images: str | None, frames: slice, need_images: boo
             )
         logger.warning("%s: left out, as their pictures are missing: %s.", labels.path, names)
         absent = {}
-    listed = list(placed | absent)
     everything = placed | absent
+    listed = list(everything)
     chosen = {listed[n]: everything[listed[n]] for n in select_frames(listed, frames)}
     sizes = _sizes(labels, {p: entries for p, entries in chosen.items() if p not in absent})
     pictures = [picture for picture in chosen if picture in sizes or not need_images]
@@ -79,22 +78,21 @@ def _place_frames(labels: Labels, media: Media) -> tuple[Placed, Placed]:
     absent: Placed = {}
     for names, entries in clips.items():
         frames = media.frames(names, alone=len(clips) == 1)
-        last = max(entries)
-        if frames is None and last > MAX_FRAME:
-            raise InputError(f"{labels.path}: frame {last:,} is past the limit of {MAX_FRAME:,}.")
-        count = last + 1 if frames is None else len(frames)
-        if last >= count:
-            late = sum(number >= count for number in entries)
+        into = absent if frames is None else placed
+        if frames is None:
+            if (last := max(entries)) > MAX_FRAME:
+                raise InputError(f"{labels.path}: frame {last:,} is past the limit, {MAX_FRAME:,}.")
+            clip = _stand_in(entries[last][0], media)
+            numbers = range(last + 1) if labels.exhaustive else sorted(entries)
+            frames = {number: Picture(clip.source, number, clip.name) for number in numbers}
+        if late := entries.keys() - frames.keys():
             logger.warning(
-                "%s: left out the labels of %d frames past the end of the clip, which has %d.",
-                *(labels.path, late, count),
+                "%s: left out the labels of %d frames that are not among the clip's %d.",
+                *(labels.path, len(late), len(frames)),
             )
-        stand_in = _stand_in(entries[last][0], media)
-        for number in range(count) if labels.exhaustive else sorted(entries):
-            if frames is None:
-                absent[replace(stand_in, frame=number)] = entries.get(number, [])
-            elif number < count:
-                placed[frames[number]] = entries.get(number, [])
+        for number, frame in frames.items():
+            if labels.exhaustive or number in entries:
+                into.setdefault(frame, []).extend(entries.get(number, []))
     return placed, absent
 
 

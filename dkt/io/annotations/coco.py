@@ -36,8 +36,8 @@ def read_coco(request: Request) -> Labels:
         raise InputError(f'{described} is not a COCO data set: it has no "images".')
     entries = {key: _entry(image, where) for key, image, where in _by_id(data, "images", described)}
     classes = {
-        key: str(category.get("name", key))
-        for key, category, _ in _by_id(data, "categories", described)
+        key: _name(category, where)
+        for key, category, where in _by_id(data, "categories", described)
     }
     for record, where in _records(data, "annotations", file):
         image, category = _key(record.get("image_id")), _key(record.get("category_id"))
@@ -117,6 +117,12 @@ def _key(value: object) -> str:
         return str(value)
     parsed = parse_number(str(value))
     return str(int(parsed)) if parsed.is_integer() and abs(parsed) < 2**53 else str(value).strip()
+
+
+def _name(category: Record, where: str) -> str:
+    if category.get("name") in (None, ""):
+        raise InputError(f'{where} has no "name".')
+    return str(category["name"])
 
 
 def _entry(image: Record, where: str) -> Entry:

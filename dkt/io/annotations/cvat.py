@@ -29,7 +29,8 @@ def read_cvat(request: Request) -> Labels:
     tracks = root.findall("track")
     entries = []
     for image in root.findall("image"):
-        name, size = image.get("name", "").strip(), claimed_size(*map(image.get, _SIZE))
+        name = image.get("name", "").strip()
+        size = claimed_size(image.get("width"), image.get("height"))
         where = f"{file}, image {name}"
         boxes = [_box(shape, shape.get("label"), where) for shape in _shapes(image)]
         # A clip that was exported "for images" has frames named like frame_000012.
@@ -46,9 +47,6 @@ def read_cvat(request: Request) -> Labels:
                 entries.append(Entry((clip or file.rpartition(".")[0],), frame, None, [box]))
     declared = tuple((name.text or "").strip() for name in root.findall("meta//label/name"))
     return Labels(file, entries, declared, exhaustive=bool(tracks))
-
-
-_SIZE = ("width", "height")
 
 
 def _shapes(parent: Element) -> list[Element]:

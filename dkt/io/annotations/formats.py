@@ -6,18 +6,22 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
+
 from dkt.errors import InputError
 from dkt.io.annotations import coco, cvat, mot, spreadsheet, voc, yolo
 from dkt.io.annotations.assembly import assemble
 from dkt.io.annotations.box_set import BoxSet
+from dkt.io.annotations.media import Media
 from dkt.io.annotations.records import Labels, Request, base_name, folder_of
 from dkt.io.images import is_image, list_files
 from dkt.io.outputs import staged
 from dkt.io.pictures import EVERY_FRAME, Location, absolute, is_clip, is_file, is_folder
-from dkt.io.tables import parse_number, read_rows
-from dkt.io.text import read_text, some
+from dkt.io.tables import TABLE_SUFFIXES, parse_number, read_rows
+from dkt.io.text import read_ascii, some
 
 T = TypeVar("T")
+_LEFT_SIDE = re.compile(r"x|x.?1|x.?min|left|xtl|bbox.?x", re.IGNORECASE)
 
 READERS: dict[str, Callable[[Request], Labels]] = {
     "voc": voc.read_voc,
@@ -78,7 +82,7 @@ def read_boxes(
         raise InputError(f"{place} holds no labels. Name them with the option ending in -labels.")
     reader = _choose(READERS, format or _recognise(place, files))
     found = reader(Request(place, files, split, absolute(reference) if reference else None))
-    return assemble(found, images, frames, need_images)
+    return assemble(found, Media(found.path, place, images), frames, need_images)
 
 
 def write_boxes(found: BoxSet, path: Location, format: str, *, overwrite: bool = False) -> None:
@@ -133,6 +137,8 @@ def _recognise(place: str, files: Sequence[str]) -> str:
     main = examples.keys() - {"csv", "comp4"} or examples.keys()
     if len(main) == 1:
         return next(iter(main))
+    if not main and f"{place}/labels.txt" in files:
+        return "mot"  # An export in which nothing was found.
     if not main:
         raise InputError(f"{place} holds no labels in a format of {', '.join(READERS)}.")
     found = some(f"{kind} ({examples[kind]})" for kind in sorted(main))
@@ -144,13 +150,13 @@ def _format_of(file: str, *, alone: bool) -> str | None:
     name, suffix = base_name(file), Path(file).suffix.lower()
     if voc.RESULT_NAME.match(name):
         return "comp4"
-    if suffix in spreadsheet.TABLE_SUFFIXES[2:]:
+    if suffix in TABLE_SUFFIXES and suffix not in (".csv", ".tsv"):
         return "csv"
     if suffix in yolo.SETTINGS_SUFFIXES:
         return "yolo" if alone or yolo.is_settings(file) else None
     if not (alone or suffix in (".xml", ".json", ".txt", ".csv", ".tsv")):
         return None
-    text = read_text(file).lstrip().lower()
+    text = read_ascii(file)
     if suffix == ".xml" or text.startswith("<"):
         if re.search(r"<annotations[\s>]", text):
             return "cvat"
@@ -168,15 +174,17 @@ def _format_of(file: str, *, alone: bool) -> str | None:
 def _format_of_rows(rows: list[list[str]], suffix: str, alone: bool) -> str | None:
     first = [cell.lower() for cell in rows[0] if cell] if rows else []
     values = [parse_number(cell) for cell in first]
-    numeric = [value == value for value in values]
+    numeric = np.isfinite(values)
     if len(first) >= 5 and all(numeric):
-        return "yolo" if max(values[1:5]) <= 2 or len(first) == 5 else "mot"
+        if len(first) == 5 or max(values[1:5]) <= yolo.MAX_FRACTION:
+            return "yolo"
+        if all(parse_number(row[1]).is_integer() for row in rows) or len(first) > 6:
+            return "mot"
     if len(first) >= 6 and first[0].startswith("frame") and first[1] in ("id", "track", "track_id"):
         return "mot"
     if len(first) == 6 and all(numeric[1:]) and suffix == ".txt":
         return "comp4"
     if not rows and alone and suffix == ".txt":
         return "mot"
-    header = r"\b(x_?1|x_?min|left|xtl|x|bbox_x)\b"
-    named = any(re.search(header, " ".join(row).lower()) for row in rows[:5])
-    return "csv" if named or (alone and suffix in spreadsheet.TABLE_SUFFIXES) else None
+    named = any(len(row) > 2 and any(map(_LEFT_SIDE.fullmatch, row)) for row in rows[:5])
+    return "csv" if named or (alone and suffix in TABLE_SUFFIXES) else None

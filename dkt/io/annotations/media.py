@@ -7,81 +7,81 @@ from typing import NamedTuple
 
 from dkt.errors import InputError
 from dkt.io.annotations.records import base_name, folder_of, stem_of
-from dkt.io.images import is_clutter, is_image, is_url, list_files
+from dkt.io.images import is_image, is_url, list_files
 from dkt.io.pictures import (
     Picture,
     absolute,
+    as_frames,
     is_clip,
     is_file,
     is_folder,
     list_folder,
     list_frames,
-    natural_order,
     without_suffix,
 )
 from dkt.io.text import fold, some
 
 _IMAGE_FOLDERS = ("jpegimages", "images", "img1", "imgs", "img", "frames", "videos")
+_PARTS = 5
 _MASK_FOLDERS = ("SegmentationClass", "SegmentationObject")  # VOC's masks have the photos' names.
 
 
 class Found(NamedTuple):
-    """A photo or clip, and how many parts of its path agree with what the labels call it."""
+    """A photo or clip that labels refer to."""
 
     source: str
     name: str
-    agreement: int = 0
+    agreement: tuple[int, int]
+    """Higher for a more trusted name, and then for more parts of the path that agree."""
 
 
 class Media:
-    """The photos and clips in `images`, if the user named that, or else near the `labels`."""
+    """The photos and clips in `images`, or else near the `labels` that were found in `named`."""
 
-    def __init__(self, labels: str, images: str | None = None) -> None:
+    def __init__(self, labels: str, named: str, images: str | None) -> None:
         self._labels, self._images = labels, images
+        self._named_folder = next(filter(is_folder, [images] if images else [named, labels]), None)
         place = images or labels
-        self._named_folder = is_folder(place)
-        self.home = place if self._named_folder else folder_of(place)
+        self.home = place if is_folder(place) else folder_of(place)
 
-    def find(self, names: Sequence[str]) -> Found | None:
-        """Return the file whose path ends most like one of `names`, which are tried in order."""
-        for given in names:
+    def find(self, names: Sequence[str], *, clip: bool = False) -> Found | None:
+        """Return the photo or `clip` whose path ends most like one of `names`, tried in order."""
+        for place, given in enumerate(names):
             name = given.replace("\\", "/")
-            rooted = name.startswith("/") or is_url(name)
-            path = absolute(name if rooted else f"{self.home}/{name}")
+            path = absolute(name if name.startswith("/") or is_url(name) else f"{self.home}/{name}")
+            if self._may_use(path) and is_file(path) and (is_clip if clip else is_image)(path):
+                relative = next((n for n in names if path.endswith(f"/{n}")), base_name(path))
+                return Found(path, relative, (-place, _PARTS))
             parts = _parts(name)
-            if self._may_use(path) and is_file(path) and (is_clip(path) or is_image(path)):
-                inside = path.removeprefix(f"{self.home}/")
-                return Found(path, base_name(path) if inside == path else inside, len(parts))
             for start in range(len(parts)):
-                if candidates := self._endings.get(parts[start:]):
-                    source = self._best(candidates, name)
-                    return Found(source, self._files[source][1], len(parts) - start)
+                if found := [s for s in self._endings.get(parts[start:], []) if is_clip(s) == clip]:
+                    source = self._best(found, name)
+                    agreement = len(parts) - start if start else _PARTS
+                    return Found(source, self._files[source][1], (-place, agreement))
         return None
 
-    def frames(self, names: Sequence[str], *, alone: bool) -> list[Picture] | None:
-        """Return the frames of a clip, or the photos of a folder that stands for one.
+    def frames(self, names: Sequence[str], *, alone: bool) -> dict[int, Picture] | None:
+        """Return the frames of a clip, or the photos of a folder that stands for one, by number.
 
-        Labels of one clip `alone` need not name it, if there is no other.
+        Labels of one clip `alone` need not name it, if they were plainly put with it.
         """
-        if (found := self.find(names)) and is_clip(found.source):
-            return list_frames(found.source, found.name)
+        if found := self.find(names, clip=True):
+            return dict(enumerate(list_frames(found.source, found.name)))
         for name in names:
             if photos := self.photos_in(name):
-                return photos
+                return as_frames(photos)
+        together = self._images or self._named_folder or fold(stem_of(self._labels)) == "gt"
         clips = [source for source in self._files if is_clip(source)]
-        if alone and len(clips) == 1:
-            return list_frames(clips[0], self._files[clips[0]][1])
+        if alone and together and len(clips) == 1:
+            return dict(enumerate(list_frames(clips[0], self._files[clips[0]][1])))
         if alone and self._images and not clips:
-            return self._in_order(list(self._files)) or None
+            return as_frames([Picture(s, None, name) for s, (_, name) in self._files.items()])
         return None
 
     def photos_in(self, folder: str) -> list[Picture]:
-        """Return the photos that lie directly in a folder, in the order of their numbers."""
-        return self._in_order(self._folders.get(folder, []))
-
-    def _in_order(self, sources: Sequence[str]) -> list[Picture]:
-        photos = [Picture(s, None, self._files[s][1]) for s in sources if not is_clip(s)]
-        return sorted(photos, key=lambda photo: natural_order(photo.name))
+        """Return the photos that lie directly in a folder."""
+        sources = self._folders.get(folder, [])
+        return [Picture(s, None, self._files[s][1]) for s in sources if not is_clip(s)]
 
     def _may_use(self, path: str) -> bool:
         """Labels never send dkt to another host, nor away from pictures that the user named."""
@@ -110,15 +110,14 @@ class Media:
         """Each photo and clip, with the rank of the folder it was found in and its name there."""
         if self._images and not self._named_folder:
             return {self._images: (0, base_name(self._images))}
-        listings = [] if self._images else [(self.home, list_folder(self.home))]
+        listings = [] if self._images else [(self.home, [*filter(is_file, list_folder(self.home))])]
         listings += [(folder, list(list_files(folder))) for folder in self._likely_folders()]
         files: dict[str, tuple[int, str]] = {}
         for rank, (folder, paths) in enumerate(listings):
             for path in sorted(paths):
-                name = path[len(folder) + 1 :]
-                wanted = not (is_clutter(name) or base_name(folder_of(path)) in _MASK_FOLDERS)
-                if wanted and path not in files and (is_clip(path) or is_image(path)):
-                    files[path] = rank, name
+                wanted = path not in files and base_name(folder_of(path)) not in _MASK_FOLDERS
+                if wanted and (is_clip(path) or is_image(path)):
+                    files[path] = rank, path[len(folder) + 1 :]
         return files
 
     def _likely_folders(self) -> list[str]:
@@ -127,15 +126,15 @@ class Media:
             return [self._images]
         stem = stem_of(self._labels)  # instances_val2017.json goes with val2017.
         customary = (fold(f"{stem}_images"), fold(stem.rpartition("_")[2]), *_IMAGE_FOLDERS)
-        folders = []
         for place in self.home, folder_of(self.home), folder_of(folder_of(self.home)):
             inside = {fold(base_name(path)): path for path in list_folder(place)}
-            folders += [inside[n] for n in customary if n in inside and is_folder(inside[n])]
-            if place == self.home and self._named_folder:
-                folders.append(place)
-            if set(folders) - {self.home}:
+            if nearest := [inside[n] for n in customary if n in inside and is_folder(inside[n])]:
                 break
-        return folders
+        if self._named_folder is None:
+            return nearest
+        # What lies in the folder that the user named goes before anything outside it.
+        folders = [*nearest, self._named_folder]
+        return sorted(folders, key=lambda folder: not folder.startswith(str(self._named_folder)))
 
     @cached_property
     def _endings(self) -> dict[tuple[str, ...], list[str]]:
@@ -157,4 +156,4 @@ class Media:
 def _parts(path: str) -> tuple[str, ...]:
     """The last few parts of a path, without case or extension."""
     parts = fold(without_suffix(path)).split("/")
-    return tuple(part for part in parts if part not in ("", ".", ".."))[-5:]
+    return tuple(part for part in parts if part not in ("", ".", ".."))[-_PARTS:]

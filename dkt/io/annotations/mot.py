@@ -22,7 +22,7 @@ from dkt.io.annotations.records import (
     number,
     whole_number,
 )
-from dkt.io.pictures import Picture, is_file, natural_order
+from dkt.io.pictures import Picture, as_frames, is_file
 from dkt.io.tables import Rows, read_names, read_numbered_rows
 from dkt.io.text import safe_name, tidy
 
@@ -52,11 +52,10 @@ def read_mot(request: Request) -> Labels:
 def write_mot(found: BoxSet, path: Path) -> None:
     """Write ``NAME.txt`` and ``NAME.names``, or a folder with labels.txt and a file for each clip.
 
-    Photos count as the frames of one more clip, in the order of their numbers.
+    Photos count as the frames of one more clip.
     """
-    photos = [picture for picture in found.pictures if picture.frame is None]
-    photos.sort(key=lambda photo: natural_order(photo.name))
-    frames = {photo: place for place, photo in enumerate(photos)}
+    photos = as_frames([picture for picture in found.pictures if picture.frame is None])
+    frames = {photo: frame for frame, photo in photos.items()}
     classes = {name: key for key, name in enumerate(class_list(found), 1)}
     clips: dict[str, list[str]] = defaultdict(list)
     for picture, boxes in found.by_picture():
@@ -128,7 +127,7 @@ def _rows(file: str) -> Rows:
 
 def _listed_classes(file: str) -> list[str]:
     lists = f"{file.rpartition('.')[0]}.names", f"{folder_of(file)}/labels.txt"
-    return next((read_names(path) for path in lists if is_file(path)), [])
+    return next((read_names(path, header=False) for path in lists if is_file(path)), [])
 
 
 def _clip_names(file: str) -> tuple[str, ...]:

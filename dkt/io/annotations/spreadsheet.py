@@ -9,10 +9,9 @@ from dkt.boxes import CORNERS
 from dkt.errors import InputError
 from dkt.io.annotations.box_set import BoxSet
 from dkt.io.annotations.records import NAMELESS, Box, Entry, Labels, Request, flag, whole_number
-from dkt.io.tables import read_table, to_numbers, write_table
+from dkt.io.tables import TABLE_SUFFIXES, read_table, to_numbers, write_table
 from dkt.io.text import choices, fold
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods")
 _COLUMNS = {
     "image": (
         *("filename", "file", "image name", "image path", "file path", "picture", "photo", "img"),

@@ -29,11 +29,11 @@ from dkt.io.annotations.records import (
 from dkt.io.markup import read_xml
 from dkt.io.pictures import absolute, is_file, is_folder, list_folder, picture_size, without_suffix
 from dkt.io.tables import read_names, read_numbered_rows
-from dkt.io.text import choices, fold, read_text, some
+from dkt.io.text import choices, fold, read_ascii, some
 
 logger = logging.getLogger(__name__)
 
-RESULT_NAME = re.compile(r"comp\d+_(?:.*_)?det_[^_]+_(.+)\.txt", re.IGNORECASE)
+RESULT_NAME = re.compile(r"comp\d.*?_det_[^_]+_(.+)\.txt", re.IGNORECASE)
 _SIDES = ("xmin", "ymin", "xmax", "ymax")
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff]")
 
@@ -106,7 +106,7 @@ def _from_voc(xmin: float, ymin: float, xmax: float, ymax: float) -> tuple[float
 def _read_entry(file: str) -> Entry | None:
     """Read one file. Its own name goes before its <filename>, which renaming leaves behind."""
     own_name = file.rpartition(".")[0] or file
-    if not read_text(file).strip():
+    if not read_ascii(file):
         return Entry((own_name,))
     root = read_xml(file)
     if root.tag != "annotation":

@@ -6,6 +6,7 @@ A line is a class number, then the centre, width and height as fractions of the 
 import logging
 import math
 import re
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -29,15 +30,16 @@ from dkt.io.images import list_files
 from dkt.io.markup import read_yaml
 from dkt.io.pictures import absolute, is_file, is_folder, list_folder, picture_size, without_suffix
 from dkt.io.tables import read_names, read_numbered_rows
-from dkt.io.text import fold, read_bytes, read_text
+from dkt.io.text import fold, read_ascii, read_text
 
 logger = logging.getLogger(__name__)
 
 SETTINGS_SUFFIXES = (".yaml", ".yml", ".data")
+_NAME_LISTS = (".names", ".labels", "/classes.txt", "/labels.txt")
 _NOT_LABELS = re.compile(
     r"(classes|labels|train\w*|val\w*|test(-dev)?\d*|readme.*|licen[sc]e.*)\.txt", re.IGNORECASE
 )
-_FARTHEST = 2
+MAX_FRACTION = 2
 """A fraction may lie past the picture's edge, but one above this must be in pixels."""
 
 
@@ -49,7 +51,7 @@ def read_yolo(request: Request) -> Labels:
         path = _root(path, settings)
         files = sorted(list_files(path))
     else:
-        settings, where = _find_settings(path)
+        settings, where = _find_settings(request)
     request = Request(path, files, request.split)
     classes = _classes(settings, where)
     texts = [file for file in request.with_suffix(".txt") if _holds_boxes(file)]
@@ -91,14 +93,14 @@ def is_settings(file: str) -> bool:
     """Whether a file is a data.yaml or an obj.data."""
     if not (file.lower().endswith(SETTINGS_SUFFIXES) and is_file(file)):
         return False
-    return bool(re.search(rb"(?i)\bnames\W* *[:=]", read_bytes(file).replace(b"\0", b"")))
+    return bool(re.search(r"\bnames\W* *[:=]", read_ascii(file)))
 
 
 def _holds_boxes(file: str) -> bool:
     """Whether a text file is not one of the lists or notes that lie among the labels."""
     if not _NOT_LABELS.fullmatch(base_name(file)):
         return True
-    return bool(re.match(r"\s*[\d.]+(\s+[\d.,e-]+){4}", read_text(file)))
+    return bool(re.match(r"\s*[\d.]+(\s+[\d.,e-]+){4}", read_ascii(file)))
 
 
 def _read_boxes(file: str, classes: dict[int, str], poses: bool) -> list[Box]:
@@ -113,7 +115,7 @@ def _read_boxes(file: str, classes: dict[int, str], poses: bool) -> list[Box]:
         values = [number(cell, where, "a coordinate") for cell in cells[1:] if cell]
         values = values[:4] if poses else values
         score = values.pop() if len(values) % 2 else math.nan
-        if len(values) < 4 or max(values) > _FARTHEST:
+        if len(values) < 4 or max(values) > MAX_FRACTION:
             raise InputError(
                 f"{where}: YOLO needs a class, then x, y, width and height as fractions of 1."
             )
@@ -133,20 +135,17 @@ def _read_settings(file: str) -> dict[str, Any]:
     return {fold(k): value for k, value in content.items()} if isinstance(content, dict) else {}
 
 
-def _find_settings(path: str) -> tuple[dict[str, Any], str]:
-    """Return the nearest settings or list of names, in or above `path`, and where they are."""
-    folder = path if is_folder(path) else folder_of(path)
-    for _ in range(4):
-        files = list_folder(folder)
-        for file in files:
-            if is_settings(file):
-                return _read_settings(file), file
-        for file in [*files, f"{folder}/labels/classes.txt"]:
-            named = re.search(r"(\.names|\.labels|/classes\.txt|/labels\.txt)$", file.lower())
-            if named and is_file(file):
-                return {"names": file}, file
-        folder = folder_of(folder)
-    return {}, path
+def _find_settings(request: Request) -> tuple[dict[str, Any], str]:
+    """Return the nearest settings or list of names, in or above the labels, and where they are."""
+    folder = request.path if is_folder(request.path) else folder_of(request.path)
+    above = folder, folder_of(folder), folder_of(folder_of(folder))
+    inside = sorted(request.files, key=lambda file: file.count("/"))
+    for files in chain([inside], map(list_folder, above)):
+        if file := next(filter(is_settings, files), None):
+            return _read_settings(file), file
+        if file := next((file for file in files if file.lower().endswith(_NAME_LISTS)), None):
+            return {"names": file}, file
+    return {}, request.path
 
 
 def _near(where: str, name: str) -> str:
@@ -167,7 +166,7 @@ def _root(file: str, settings: dict[str, Any]) -> str:
 def _classes(settings: dict[str, Any], where: str) -> dict[int, str]:
     names = settings.get("names", [])
     if isinstance(names, str):
-        names = read_names(_near(where, names))
+        names = read_names(_near(where, names), header=False)
     pairs = names.items() if isinstance(names, dict) else enumerate(names)
     classes = {whole_number(key, where, "a class number"): name for key, name in pairs}
     if not all(isinstance(name, str) and name for name in classes.values()):

@@ -1,0 +1,38 @@
+import pytest
+
+from dkt.errors import InputError
+from dkt.io.outputs import staged
+
+
+def export(folder, files, overwrite=False):
+    with staged(folder, overwrite=overwrite) as target:
+        target.mkdir()
+        for name, text in files.items():
+            (target / name).write_text(text)
+
+
+def contents(folder):
+    return {file.name: file.read_text() for file in folder.iterdir()}
+
+
+def test_an_export_replaces_the_last_one_and_nothing_else(tmp_path):
+    export(tmp_path / "out", {"a": "1", "b": "1"})
+    (tmp_path / "out/notes").write_text("mine")
+    export(tmp_path / "out", {"b": "2", "c": "2"})
+    assert contents(tmp_path / "out") == {"b": "2", "c": "2", "notes": "mine"}
+
+
+def test_a_correction_is_replaced_only_on_request(tmp_path):
+    export(tmp_path / "out", {"a": "1", "b": "1"})
+    (tmp_path / "out/b").write_text("corrected")
+    with pytest.raises(InputError, match=r"out/b exists.*--overwrite"):
+        export(tmp_path / "out", {"a": "2", "b": "2"})
+    assert contents(tmp_path / "out") == {"a": "1", "b": "corrected"}
+    export(tmp_path / "out", {"a": "2", "b": "2"}, overwrite=True)
+    assert contents(tmp_path / "out") == {"a": "2", "b": "2"}
+
+
+def test_a_failed_export_leaves_nothing(tmp_path):
+    with pytest.raises(TypeError):
+        export(tmp_path / "out", {"a": "1", "b": None})
+    assert not list(tmp_path.iterdir())

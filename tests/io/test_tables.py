@@ -1,0 +1,160 @@
+import csv
+import io
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dkt.errors import InputError
+from dkt.io.tables import read_names, read_rows, read_table, to_numbers, write_table
+
+COLUMNS = {"path": ("file name",), "label": ("class",)}
+EXPECTED = [["a 1.jpg", "NA"], ["b.jpg", "giant panda"]]
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tables")
+
+    def save(text, name="table.csv"):
+        (folder / name).write_bytes(text.encode())
+        return folder / name
+
+    return save
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "path,label\na 1.jpg,NA\nb.jpg,giant panda",
+        "\ufeffFile_Name;CLASS\r\na 1.jpg;NA\r\n;\r\nb.jpg;giant\u00a0panda\r\n;\r\n",
+        "sep=|\nlabel|notes|path\nNA|x, y|a 1.jpg\ngiant panda||b.jpg\n",
+        "Photos, 2024\n\n# Exported: today\n\tpath\tlabel\n\ta 1.jpg\tNA\n\tb.jpg\tgiant panda\n",
+        '"path", "label" \r"a 1.jpg", "NA" \r"b.jpg", "giant panda" \r',
+        "#,path,label\n1,a 1.jpg,NA\n#,path,label\n2,b.jpg,giant panda\n",
+        "Photos,\n,\na 1.jpg,NA\nb.jpg,giant panda\n",
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(saved, text):
+    assert read_table(saved(text), COLUMNS, headerless=True).to_numpy().tolist() == EXPECTED
+
+
+def test_a_workbook_gives_its_largest_sheet(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me"])
+    sheet = book.create_sheet()
+    for row in ["Photos"], [], [None, "Path", "Label"], *([None, *row] for row in EXPECTED):
+        sheet.append(row)
+    sheet["XFD50000"].number_format = "0.0"
+    book.save(tmp_path / "table.xlsx")
+    table = read_table(tmp_path / "table.xlsx", COLUMNS)
+    assert table.to_numpy().tolist() == EXPECTED
+    assert table.index.tolist() == [4, 5]
+
+
+def test_a_data_frame_reads_like_a_file():
+    frame = pd.DataFrame({"Class": [7, 8], "Path": ["a.jpg", None]})
+    assert read_table(frame, COLUMNS).to_numpy().tolist() == [["a.jpg", "7"], ["", "8"]]
+
+
+def test_a_value_that_is_also_a_column_name_stays_a_value(saved):
+    table = read_table(saved("a.jpg,bottle\nb.jpg,label\n"), COLUMNS, headerless=True)
+    assert table["label"].tolist() == ["bottle", "label"]
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "cause"),
+    [
+        ("", "table.csv", "is empty"),
+        ("path,kind\na,b\n", "table.csv", "no column named label or class. Line 1 has: path, kind"),
+        ('path,label\n"a,b\nc,d\n', "table.csv", "line 2.*quotation marks"),
+        ("path,label", "table.xlsx", "not a readable workbook"),
+        ("path,label", "table.xls", "Save it as .xlsx or CSV"),
+        ("a," * 30_000 + "\nb,c" * 30_000, "table.csv", "The limit is 500,000,000 cells"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_bad_table_gets_its_cause(saved, text, name, cause):
+    with pytest.raises(InputError, match=cause):
+        read_table(saved(text, name), COLUMNS, headerless=True)
+
+
+@given(
+    st.lists(
+        st.lists(st.from_regex(r"[a-c1][a-c,;|\" ]{0,4}[a-c1]", fullmatch=True), min_size=3),
+        max_size=6,
+    ),
+    st.sampled_from(",;\t|"),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.sampled_from(["", "Title\n\n"]),
+)
+def test_rows_survive_any_dialect(saved, body, separator, newline, title):
+    rows = [["one", "two", "three"], *(row[:3] for row in body)]
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator, lineterminator=newline).writerows(rows)
+    assert read_rows(saved(title + text.getvalue())) == rows
+
+
+@given(st.text(',;\t|"\n\r #=a1\0', max_size=40), st.booleans())
+def test_any_text_gives_a_rectangle_or_a_message(saved, text, spaces):
+    try:
+        rows = read_rows(saved(text), spaces=spaces)
+    except InputError as error:
+        assert "table.csv" in str(error)
+    else:
+        assert len({len(row) for row in rows}) <= 1
+
+
+def numbers(*cells, **options):
+    return to_numbers(pd.DataFrame({"x": cells}, index=range(1, len(cells) + 1)), "f", **options)
+
+
+def test_numbers_as_people_type_them():
+    assert numbers("1,5", "\u22122", "1e2", "1,250").ravel().tolist() == [1.5, -2, 100, 1.25]
+    assert numbers("1.250", "", blank=0).ravel().tolist() == [1.25, 0]
+
+
+@pytest.mark.parametrize(
+    "cells", [("1", "n/a"), ("1", ""), ("1", "inf"), ("2.5", "1,234"), ("2,5", "1.234")]
+)
+def test_a_doubtful_number_is_named(cells):
+    with pytest.raises(InputError, match=f"line 2: x is {cells[1]!r}"):
+        numbers(*cells)
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("giant panda\n\nrat \r\n", "list.txt"),
+        ("giant panda, rat\n", "list.txt"),
+        ("  1\tgiant panda\n  2\trat\n", "list.txt"),
+        ("Unseen classes\n\ngiant panda\nrat\n", "list.txt"),
+        ("Unseen:\n# chosen at random\ngiant panda\nrat\n", "list.txt"),
+        ("Report\n\nClass\ngiant panda\nrat\n", "list.csv"),
+        ("notes;Name\nbig;giant panda\n;rat\n", "list.csv"),
+    ],
+)
+def test_a_list_reads_the_same_however_it_was_typed(saved, text, name):
+    assert read_names(saved(text, name)) == ["giant panda", "rat"]
+
+
+def test_a_name_is_not_mistaken_for_a_header_or_split_at_its_comma(saved):
+    assert read_names(saved("cap\nlabel\ntench, Tinca\n", "a.txt")) == [
+        "cap",
+        "label",
+        "tench, Tinca",
+    ]
+    assert read_names(saved("name\naddress\n", "a.txt"), header=False) == ["name", "address"]
+
+
+def test_text_that_looks_like_a_formula_stays_text(tmp_path):
+    names = ["=1+1", "+x", "-x", "@SUM(A1)", "'=kept", "../x", "<script>", "plain"]
+    write_table(pd.DataFrame({"=head": names, "value": -np.arange(8.0)}), tmp_path / "out.csv")
+    with (tmp_path / "out.csv").open() as file:
+        written = list(csv.reader(file))
+    assert not [row for row in written if row[0].startswith(("=", "+", "-", "@"))]
+    assert written[2][1] == "-1.0"
+    assert [row[0] for row in read_rows(tmp_path / "out.csv")] == ["=head", *names]
