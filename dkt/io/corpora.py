@@ -72,12 +72,13 @@ def read_corpus(path: Path, *, captions: bool = False) -> Iterator[Document]:
     """
     for file in corpus_files(path):
         try:
-            with fsspec.open_files([str(file)], expand=False, compression="infer")[0] as stream:
+            (packed,) = fsspec.open_files([str(file)], expand=False, compression="infer")
+            with packed as stream, io.TextIOWrapper(stream, "utf-8-sig", "replace") as text:
                 head = stream.read(4096)
                 stream.seek(0)
                 if b"\0" not in head:
                     article = file != path and file.stat().st_size <= _ARTICLE_BYTES
-                    yield from _documents(stream, head, file, captions, article)
+                    yield from _documents(text, head, file, captions, article)
                 elif file == path:
                     raise InputError(f"{file} is not UTF-8 text. Save it as that, or unpack it.")
                 else:
@@ -89,16 +90,15 @@ def read_corpus(path: Path, *, captions: bool = False) -> Iterator[Document]:
 
 
 def _documents(
-    stream: IO[bytes], head: bytes, file: Path, captions: bool, article: bool
+    text: io.TextIOWrapper, head: bytes, file: Path, captions: bool, article: bool
 ) -> Iterator[Document]:
     start = head.decode("utf-8-sig", "replace").lstrip()
     if re.match(r"(<\?xml[^>]*>\s*)?<mediawiki", start):
-        return _wiki_articles(stream)
+        return _wiki_articles(text.buffer)
     if re.match(r'\[\s*[{"]', start):
         raise InputError(f"{file} is a JSON list. Write it as JSON Lines, one record a line.")
-    text = io.TextIOWrapper(stream, "utf-8-sig", "replace")
     lines = iter(partial(text.readline, MAX_RECORD), "")
-    if re.match(r'\{\s*"', start):
+    if re.match(r'\{\s*"', start) or ".jsonl" in file.suffixes:
         return _json_records(lines, file)
     if captions:
         return (Document("", line) for line in lines if line.strip())

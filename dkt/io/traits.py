@@ -48,14 +48,7 @@ def read_relatedness(source: Table, is_class: IsClass) -> pd.DataFrame:
     A pair that is given one way round only counts both ways. Pairs that are not given are NaN.
     """
     where = _where(source, "--relatedness")
-    grid = _grid(source, where)
-    named = [place for place, cells in enumerate(grid.T) if any(map(is_class, cells[1:]))]
-    if grid.shape[1] == 3 and any(np.isnan(parse_number(c)) and c for c in grid[1:, 1]) and named:
-        pairs = grid if np.isfinite(parse_number(grid[0, 2])) else grid[1:]
-        cells = pd.DataFrame({"value": pairs[:, 2]}, [pairs[:, 0], pairs[:, 1]])
-        table = _without_repeats(cells, where)["value"].unstack(fill_value="")
-    else:
-        table = _without_repeats(_by_class(grid, is_class, where), where)
+    table = _pair_cells(_grid(source, where), is_class, where)
     values = table.map(parse_number).astype(float)
     bad = ~np.isfinite(values) & ~table.map(fold).isin(["", "na", "n/a", "nan", "-"])
     if bad.any(axis=None):
@@ -65,6 +58,35 @@ def read_relatedness(source: Table, is_class: IsClass) -> pd.DataFrame:
             f"{table.columns[column]}. Write a number, higher for closer classes, or nothing."
         )
     return values.combine_first(values.T)
+
+
+def _pair_cells(grid: np.ndarray, is_class: IsClass, where: str) -> pd.DataFrame:
+    """Return cells by class and class. A matrix is told by a class's name above numbers."""
+    spellings: dict[str, str] = {}
+    grid = (
+        pd.DataFrame(grid)
+        .map(lambda cell: spellings.setdefault(fold(cell).rstrip("."), cell))
+        .to_numpy()
+    )
+    named = np.isin(grid, [cell for cell in spellings.values() if is_class(cell)])
+    numeric = np.isfinite(np.vectorize(parse_number, [float])(grid))
+    if not (named.any() and numeric.any()):
+        raise InputError(
+            f"{where} gives no number for any of the classes. Spell them as the labels do, in a "
+            "matrix or in rows of class, class and value."
+        )
+    start = np.argmax((numeric & ~named).any(axis=1))
+    valued = numeric[start:].any(axis=0)
+    if (named[:start].any(axis=0) & valued).any() or grid.shape[1] < 3:
+        table = _without_repeats(_by_class(grid, is_class, where), where)
+        return table.loc[
+            :, [is_class(c) or table[c].map(parse_number).notna().any() for c in table]
+        ]
+    pairs = grid[min(start, np.argmax(named.any(axis=1))) :]
+    sides = np.sort(np.lexsort((valued, -named.sum(axis=0)))[:2])
+    value = max(set(range(grid.shape[1])) - set(sides), key=lambda c: (valued[c], c))
+    cells = pd.DataFrame({"value": pairs[:, value]}, list(pairs[:, sides].T))
+    return _without_repeats(cells, where)["value"].unstack(fill_value="")
 
 
 def _where(source: Table, option: str) -> str:

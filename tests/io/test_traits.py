@@ -65,6 +65,8 @@ def test_faults_are_named(tmp_path, text, message):
     "text",
     [
         "a,b,value\nzebra,horse,0.9\nokapi,zebra,0.5\n",
+        "Pairs,,,\nvalue,a,b,note\n0.9,zebra,horse,\n0.5,okapi,Zebra,seen\n",
+        "a,b,value\nhorse,okapi,NA\nzebra,horse,0.9\nokapi,zebra,0.5\n",
         "zebra;horse;0,9\nokapi;zebra;0,5\n",
         ",horse,okapi,zebra\nhorse,,,\nokapi,NA,,\nzebra,0.9,0.5,\n",
         ",zebra,horse\nzebra,,0.9\nokapi,0.5,-\nhorse,0.9,\n",
@@ -78,4 +80,4 @@ def test_relatedness_counts_both_ways(tmp_path, text):
 
 def test_relatedness_must_be_a_number(tmp_path):
     with pytest.raises(InputError, match="'close' for zebra and horse"):
-        read(read_relatedness, tmp_path, "a,b,value\nzebra,horse,close\n")
+        read(read_relatedness, tmp_path, "a,b,value\nzebra,okapi,1\nzebra,horse,close\n")

@@ -11,7 +11,7 @@ _SEPARATORS = re.compile(r"[\s_+-]+")
 
 def name_key(name: str) -> str:
     """Return what ``Grizzly_Bear``, ``grizzly+bear`` and ``grizzly bear`` have in common."""
-    return _SEPARATORS.sub(" ", fold(name)).strip()
+    return _SEPARATORS.sub(" ", fold(name)).strip(" .")
 
 
 def match_names(names: Iterable[str], entries: Sequence[str], source: str) -> dict[str, str]:

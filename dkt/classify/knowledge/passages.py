@@ -1,6 +1,7 @@
 """Text as arrays of hashed words, cut into passages: phrase search and tf-idf."""
 
 import re
+import unicodedata
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -24,7 +25,8 @@ _STOP = " ".join([*(ENGLISH_STOP_WORDS - _THINGS), ". , ; : ! ? 's"])
 
 def encode(text: str) -> list[int]:
     """Return the hashes of a text's words and punctuation. Case and plurals make no difference."""
-    return list(map(_hash, _WORD.findall(text.lower().replace("\u2019", "'"))))
+    plain = unicodedata.normalize("NFKC", text).lower().replace("\u2019", "'")
+    return list(map(_hash, _WORD.findall(plain)))
 
 
 @lru_cache(2**18)

@@ -1,5 +1,6 @@
 """Which WordNet synset a class's name means."""
 
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -11,6 +12,9 @@ from dkt.classify.knowledge.names import match_names, name_key
 from dkt.classify.knowledge.wordnet import load_wordnet
 from dkt.errors import InputError
 from dkt.io.tables import read_table
+from dkt.io.text import some
+
+logger = logging.getLogger(__name__)
 
 _ID = re.compile(r"n\d{8}(?!\d)")
 _SENSE_NAME = re.compile(r"(.+)\.n\.(\d{1,3})")
@@ -109,8 +113,11 @@ def read_senses(table: Path | pd.DataFrame, names: Sequence[str]) -> dict[str, s
     """Read the user's corrections for `names`: a class,sense table, where ``none`` means none."""
     frame = read_table(table, _COLUMNS, headerless=True)
     rows = dict(zip(frame["class"], frame["sense"], strict=True))
+    matches = match_names(names, list(rows), "--senses")
+    if unused := sorted(rows.keys() - set(matches.values())):
+        logger.warning("--senses lists %s, which are not among the classes.", some(unused))
     senses = {}
-    for name, entry in match_names(names, list(rows), "--senses").items():
+    for name, entry in matches.items():
         senses[name] = stated_sense(rows[entry])
         if senses[name] is None and rows[entry].lower() not in _NO_SENSE:
             raise InputError(

@@ -124,7 +124,9 @@ class Knowledge:
         self, old: Facts, known: Sequence[str], asked: Sequence[str]
     ) -> tuple[dict[str, str], Hierarchy]:
         """Give the `asked` classes senses and nodes. Only known classes sway a choice of sense."""
-        corrected = {} if self.senses is None else read_senses(_table(self.senses), asked)
+        classes = list(dict.fromkeys([*old.classes, *asked]))
+        corrected = {} if self.senses is None else read_senses(_table(self.senses), classes)
+        corrected = {name: corrected[name] for name in asked if name in corrected}
         moved = set(corrected if self.hierarchy is None else asked)
         places = {name: node for name, node in old.hierarchy.places.items() if name not in moved}
         hierarchy = replace(old.hierarchy, places=places)
@@ -136,8 +138,7 @@ class Knowledge:
             name: node for name, node in hierarchy.places.items() if node in load_wordnet()
         }
         settled |= {name: old.senses.get(name) for name in old.classes} | corrected
-        others = [name for name in dict.fromkeys([*old.classes, *asked]) if name not in known]
-        senses = choose_senses([*known, *others], settled, context=known)
+        senses = choose_senses(classes, settled, context=known)
         hierarchy = hierarchy.with_classes(asked, senses)
         if self.hierarchy is not None and not any(
             hierarchy.parents[node] for node in hierarchy.places.values()

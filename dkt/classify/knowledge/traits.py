@@ -22,12 +22,13 @@ _YES = {"yes", "y", "true", "t", "present", "+", "1", "1.0", "ja", "oui", "wahr"
 _NO = {"no", "n", "false", "f", "absent", "none", "0", "0.0", "nein", "non", "falsch", "faux"}
 _NO |= {"\N{BALLOT X}"}
 _BLANK = {"", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", "na", "n/a", "#n/a", "nan", "null"}
-_BLANK |= {"unknown", "n.d.", "nd"}
+_BLANK |= {"unknown", "n.d", "nd"}
 _NOT_TRAITS = re.compile(r"(.* )?id|no\.?|#|index|(note|comment|remark|reference|source|url)s?")
 _NUMBER = r"[-+\u2212]?[.,]?\d(?:[\d.,]| (?=\d{3}))*(?:e[-+]?\d+)?"
 _QUANTITY = re.compile(
-    rf"(?:[~<>]|ca?\.)? ?({_NUMBER})(?: ?(?:-|\u2013|to) ?({_NUMBER}))? ?(\D{{0,8}}[23]?)"
+    rf"(?:[~<>]|ca?\.?|about|approx\.?|up to)? ?({_NUMBER})(?: ?(?:-|\u2013|to) ?({_NUMBER}))? ?(\D{{0,8}}[23]?)"
 )
+_POINTS = re.compile(r"\.(?=[\d.]*\d{3},)")  # as in 1.234,5
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 
 
@@ -37,7 +38,7 @@ def trait_attributes(cells: pd.DataFrame, known: Sequence[str]) -> pd.DataFrame:
     Values run from -1 to 1, and near 0 only for a number close to its trait's threshold. Yes/no
     and numeric traits give an attribute for each side, since lacking stripes is evidence too.
     """
-    cells = cells.map(fold)
+    cells = cells.map(lambda cell: fold(cell).removesuffix("."))
     is_known = cells.index.isin(known)
     says_no = cells[is_known].isin(_NO).any(axis=None)
     attributes: dict[str, pd.Series] = {}
@@ -84,7 +85,7 @@ def _numbers(trait: str, cells: pd.Series) -> pd.Series:
     if len(units) > 1:
         raise InputError(f"--attributes: {trait} is in {some(units)}. Give it in one unit.")
     ends = pd.DataFrame({"low": parts[0], "high": parts[1].fillna(parts[0])}).fillna("")
-    ends = ends.map(lambda text: text.replace(" ", ""))
+    ends = ends.map(lambda text: _POINTS.sub("", text.replace(" ", "")))
     commas = [text for text in ends.to_numpy().flat if "," in text]
     if commas and all(map(_THOUSANDS.fullmatch, commas)):
         if not any("." in text or text.count(",") > 1 for text in ends.to_numpy().flat):
