@@ -10,6 +10,8 @@ from dkt.detect.model.pixels import pack
 from dkt.io.annotations.box_set import BoxSet
 from dkt.io.pictures import Picture, batches, decode
 
+EVERYWHERE = (0.0, 0.0, 1e6, 1e6)
+"""The ignored box that marks a picture as having examples only, and no background."""
 _BATCH = 16
 _MOST_NEGATIVE_OVERLAP = 0.3
 _MOST_IGNORED_SHARE = 0.5
@@ -25,6 +27,11 @@ class Scene:
 
     def __str__(self) -> str:
         return str(self.picture)
+
+    @property
+    def has_background(self) -> bool:
+        """Whether any of the picture may be mined."""
+        return not (self.ignored == EVERYWHERE).all(axis=1).any()
 
     def is_background(self, windows: np.ndarray) -> np.ndarray:
         """Say which of some clipped boxes would be mistakes, whatever the ignored boxes hold.

@@ -31,8 +31,9 @@ class Schedule:
     ) -> Self:
         """Lay out the rounds. Of more than `most_boxes` boxes, a random sample is learnt from."""
         positives = batch_scenes(_sample_boxes(scenes, most_boxes, rng))
-        levels = int(np.clip(_LEVELS_MINED // len(scenes), 2, 5))
-        batches = batch_scenes(scenes)
+        mined = [scene for scene in scenes if scene.has_background]
+        levels = int(np.clip(_LEVELS_MINED // len(mined), 2, 5))
+        batches = batch_scenes(mined)
         latent = [
             Round(positives, _first(_shuffled(batches, rng), size), levels)
             for size in _ROOT_ROUNDS + (_PART_ROUNDS if parts else ())
@@ -40,7 +41,7 @@ class Schedule:
         if parts:
             latent[len(_ROOT_ROUNDS)] = replace(latent[len(_ROOT_ROUNDS)], adds_parts=True)
         sweep, remaining = [], _shuffled(batches, rng)
-        size = len(scenes) / -(-len(scenes) // _SWEEP_ROUND)
+        size = len(mined) / -(-len(mined) // _SWEEP_ROUND)
         while remaining:
             sweep.append(Round((), _first(remaining, size), levels))
             remaining = remaining[len(sweep[-1].negatives) :]

@@ -114,6 +114,11 @@ def _begin(scenes: Sequence[Scene], label: str, kind: Kind, seed: int) -> tuple[
             f"Every box of class {label!r} is marked difficult or ignored, or has no area. "
             "Give some boxes to learn from."
         )
+    if not any(scene.has_background for scene in scenes):
+        raise InputError(
+            f"Every picture is ignored as a whole, so none shows what is not a {label!r}. "
+            "Add pictures in which all objects of the class are boxed."
+        )
     rng = np.random.default_rng(seed)
     affordable = {"template": 1, "mixture": len(boxes), "dpm": len(boxes) // _BOXES_A_VIEW}[kind]
     views = blank_views(boxes, min(max(affordable, 1), _VIEWS), rng)
