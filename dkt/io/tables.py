@@ -185,6 +185,11 @@ def write_table(frame: pd.DataFrame, path: str | PathLike[str]) -> None:
         raise InputError(f"{path} cannot be written: {error.strerror}. Choose another.") from None
 
 
+def as_written(cell: str) -> str:
+    """Return the text of a cell without the apostrophe that `write_table` may have added."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
+
+
 def _as_text(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
@@ -270,8 +275,7 @@ def _sheets(path: str | PathLike[str]) -> list[Rows]:
 
 
 def _clean(cell: str) -> str:
-    cell = tidy(cell) if not (cell.isascii() and cell.isprintable()) else cell.strip()
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
+    return as_written(cell.strip() if cell.isascii() and cell.isprintable() else tidy(cell))
 
 
 def _is_comment(row: list[str]) -> bool:

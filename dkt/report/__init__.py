@@ -1,0 +1,1 @@
+"""Figures and the HTML report, made from what a study leaves in its folder."""

@@ -1,0 +1,93 @@
+"""The figures of a classification run. Each draws on `ax`, or on new axes, and returns them."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from dkt.errors import InputError
+from dkt.io.image_files import find_images
+from dkt.io.images import ImageRef, read_image
+from dkt.report.axes import BLUE, ORANGE, RED, Tile, chart, finish, literal, resized, show_tiles
+from dkt.report.runs import Run, choose, has_table, run_table
+
+EXTREMES = 8
+"""How many of the best classes are shown, and of the worst."""
+_MODELS = {"sharing": ("all classes", BLUE), "zero-shot": ("known classes only", ORANGE)}
+_THUMBNAIL = 128
+_LONGEST_NAME = 24
+
+
+def plot_learning_curves(run: Run, *, ax: Axes | None = None) -> Axes:
+    """Plot the error on held-out rows after each epoch, for the averaged and the last weights."""
+    ax = chart(ax, "Learning curves", "Epoch", "Top-1 error on held-out rows (%)")
+    for (setting, weights), curve in run_table(run, "learning").groupby(["setting", "weights"]):
+        model, colour = _MODELS[setting]
+        style, words = ("o-", "averaged") if weights == "mean" else (".:", "last")
+        label = f"{model}, {words} weights"
+        ax.plot(curve["epoch"], curve["error"], style, color=colour, label=label, markersize=4)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return finish(ax, "No rows were held out")
+
+
+def plot_class_accuracy(run: Run, setting: str | None = None, *, ax: Axes | None = None) -> Axes:
+    """Plot the best and worst classes of a setting: sharing, zero-shot or generalized."""
+    table = run_table(run, "classes")
+    setting = choose(setting, table["setting"], "setting")
+    table = table[table["setting"] == setting].sort_values("accuracy", ascending=False)
+    best = min(EXTREMES, (len(table) + 1) // 2)
+    shown = pd.concat([table[:best], table[best:].tail(EXTREMES)])
+    ax = chart(ax, f"Best and worst of {len(table):,} classes", "Top-1 accuracy (%)")
+    places = [place + (place >= best) / 2 for place in range(len(shown))]
+    colours = [BLUE] * best + [RED] * (len(shown) - best)
+    ax.bar_label(ax.barh(places, shown["accuracy"], color=colours), fmt="%.0f", padding=3, size=8)
+    ax.set_yticks(places, [literal(_short(name)) for name in shown["name"]], size=8.5)
+    ax.set(xlim=(0, 108), ylim=(places[-1] + 0.7, -0.7))
+    ax.grid(visible=False, axis="y")
+    return ax
+
+
+def plot_top_images(run: Run, label: str | None = None, *, ax: Axes | None = None) -> Axes:
+    """Show the test images that score highest for an unseen class, with their true classes."""
+    ranked, names = run_table(run, "ranked"), readable_names(run)
+    ids = {names.get(name, name): name for name in ranked["class"]}
+    label = choose(ids.get(label or "", label), ranked["class"], "unseen class")
+    tiles = top_images(ranked[ranked["class"] == label], names)[label]
+    return show_tiles(ax, f"Ranked highest for {names.get(label, label)}", tiles, columns=8)
+
+
+def readable_names(run: Run) -> dict[str, str]:
+    """Return the usual word for each class that is named by an id."""
+    if not has_table(run, "names"):
+        return {}
+    return run_table(run, "names").set_index("class")["name"].to_dict()
+
+
+def top_images(ranked: pd.DataFrame, names: dict[str, str]) -> dict[str, list[Tile]]:
+    """Return each class's ranked images, leaving out those that can no longer be read."""
+    members = _tar_members(ranked["image"])
+    tiles: dict[str, list[Tile]] = {name: [] for name in ranked["class"]}
+    for name, image, truth in ranked.sort_values("rank")[["class", "image", "label"]].to_numpy():
+        with suppress(InputError):
+            rgb = read_image(members.get(image, image), at_least=_THUMBNAIL)
+            side = min(rgb.shape[:2])
+            top, left = ((length - side) // 2 for length in rgb.shape[:2])
+            square = resized(rgb[top : top + side, left : left + side], min(1, _THUMBNAIL / side))
+            tiles[name].append(Tile(square, _short(names.get(truth, truth)), truth == name))
+    return tiles
+
+
+def _tar_members(images: Iterable[str]) -> dict[str, ImageRef]:
+    """Return the images that are named like ``class.tar/1.jpg``."""
+    ends = ((image, image.lower().rfind(".tar/")) for image in images)
+    members: dict[str, ImageRef] = {}
+    for archive in {image[: end + len(".tar")] for image, end in ends if end > 0}:
+        with suppress(InputError):
+            members |= {str(member): member for member in find_images(archive).values()}
+    return members
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
