@@ -88,7 +88,11 @@ def write_group(path: Path, name: str, dataset: xr.Dataset) -> None:
     dataset = dataset.drop_encoding()
     for key, variable in dataset.variables.items():
         if variable.dtype.kind in "OUT":
-            dataset[key] = (variable.dims, variable.values.astype(StringDType()), variable.attrs)
+            dataset[key] = (
+                variable.dims,
+                variable.values.astype(StringDType(), order="C"),
+                variable.attrs,
+            )
     encoding = {key: _encoding(variable) for key, variable in dataset.variables.items()}
     dataset.to_zarr(
         path,

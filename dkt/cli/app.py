@@ -1,0 +1,70 @@
+"""The command tree, and how messages and mistakes reach the terminal."""
+
+import logging
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dkt import __version__
+from dkt.cli import classify, detect
+from dkt.cli.classify_output import print_study
+from dkt.cli.options import on_cluster
+from dkt.errors import InputError
+
+app = typer.Typer(
+    help="Visual recognisers from scarce labels, on CPUs, with Dask.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.add_typer(classify.app, name="classify")
+app.add_typer(detect.app, name="detect")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"dkt {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+@on_cluster
+def demo(
+    out: Annotated[Path, typer.Option(help="Where to write the two runs.")] = Path("dkt-demo"),
+) -> None:
+    """Run both jobs, offline, on small samples that ship with dkt."""
+    from dkt.demo import classify as classify_demo
+    from dkt.demo import detect as detect_demo
+
+    print_study(classify_demo.run(out / "classify"), out / "classify" / "run")
+    print()
+    detect_demo.run(out / "detect")
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+
+
+def run() -> None:
+    """Run the command in ``sys.argv``. A user's mistake is one message and exit status 2."""
+    handler, logger = logging.StreamHandler(), logging.getLogger("dkt")
+    handler.setFormatter(_Formatter())
+    logger.handlers, logger.propagate = [handler], False
+    logger.setLevel(logging.INFO)
+    try:
+        app(prog_name="dkt")
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

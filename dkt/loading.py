@@ -1,0 +1,27 @@
+"""Opening a stored model of either job."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dkt.errors import InputError
+from dkt.store.groups import format_name
+
+if TYPE_CHECKING:
+    from dkt.classify.model import Classifier
+    from dkt.detect.model.detector import Detector
+
+
+def load(path: str | Path) -> "Classifier | Detector":
+    """Read a stored model whole. It then predicts on arrays with no cluster and no disk."""
+    path = Path(path)
+    match format_name(path):
+        case "dkt-classifier":
+            from dkt.classify.model import load_classifier
+
+            return load_classifier(path)
+        case "dkt-detector":
+            from dkt.detect.model.detector import load_detector
+
+            return load_detector(path)
+    cause = "is not a model of dkt's" if path.exists() else "does not exist"
+    raise InputError(f"{path} {cause}. A run keeps its models in the folder models.")

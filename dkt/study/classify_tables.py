@@ -1,0 +1,78 @@
+"""The tables that a classification study leaves beside its results, for users and the report."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dkt.classify.evaluation import Outcome, class_table
+from dkt.classify.explanation import explain, readable
+from dkt.classify.features.sets import AnySet
+from dkt.classify.model import Classifier
+from dkt.io.image_sets import ImageSet
+from dkt.io.tables import write_table
+from dkt.store.features import FeatureStore
+
+_RANKED = 8
+_SHIPPED = {"sharing": "one-vs-all", "zero-shot": "combined", "generalized": "combined"}
+
+
+def write_tables(
+    run: Path,
+    full: Classifier,
+    zero_shot: Classifier | None,
+    found: Sequence[Outcome],
+    store: FeatureStore,
+    test: AnySet,
+) -> None:
+    """Write ``results-by-class.csv``, ``senses.csv`` and ``tables/``."""
+    facts = full._catalogue.facts
+    write_table(class_table(found), run / "results-by-class.csv")
+    write_table(facts.sense_table(), run / "senses.csv")
+
+    models = {"sharing": full} | ({"zero-shot": zero_shot} if zero_shot else {})
+    shipped = [o for o in found if (o.method, o.variant) == (_SHIPPED[o.setting], "default")]
+    classes = class_table(shipped).assign(accuracy=lambda table: 100 - table["top1-error"])
+    tables = {
+        "learning": _learning(models),
+        "classes": classes[["setting", "method", "class", "name", "accuracy", "n"]],
+        "ranked": _ranked([o for o in shipped if o.setting == "zero-shot"], store, test),
+        "knowledge": _knowledge(list(models.values())),
+        "names": pd.DataFrame({"class": facts.classes, "name": map(readable, facts.classes)}),
+        "coverage": facts.coverage().reset_index(),
+        "skipped": pd.DataFrame(facts.skipped.items(), columns=["method", "reason"]),
+    }
+    for name, table in tables.items():
+        if table.empty:
+            (run / "tables" / f"{name}.csv").unlink(missing_ok=True)
+        else:
+            write_table(table, run / "tables" / f"{name}.csv")
+
+
+def _learning(models: dict[str, Classifier]) -> pd.DataFrame:
+    curves = pd.concat({name: model.validation_error for name, model in models.items()})
+    errors = curves.stack().rename_axis(["setting", "epoch", "weights"])
+    return errors.rename("error").round(2).reset_index()
+
+
+def _ranked(found: Sequence[Outcome], store: FeatureStore, test: AnySet) -> pd.DataFrame:
+    """For each unseen class, the test images that were most surely taken for it."""
+    files = dict(zip(test.rows.names, test.refs, strict=True)) if isinstance(test, ImageSet) else {}
+    rows = []
+    for outcome in found:
+        for index, name in enumerate(outcome.classes):
+            images, places = np.nonzero(outcome.guesses == index)
+            scores = outcome.scores[images, places]
+            for rank, best in enumerate(np.argsort(-scores)[:_RANKED], 1):
+                file = files.get(store.names[outcome.rows[images[best]]], "")
+                label = outcome.classes[outcome.truth[images[best]]]
+                rows.append((name, rank, str(file), label, scores[best]))
+    return pd.DataFrame(rows, columns=["class", "rank", "image", "label", "score"])
+
+
+def _knowledge(models: Sequence[Classifier]) -> pd.DataFrame:
+    catalogues = [model._catalogue for model in models]
+    unseen = [(c, list(c.facts.classes[len(c.facts.known) :])) for c in catalogues]
+    tables = [explain(catalogue, classes) for catalogue, classes in unseen if classes]
+    return pd.concat(tables) if tables else pd.DataFrame()

@@ -1,0 +1,63 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import dkt
+from dkt.classify import scoring
+from dkt.classify.evaluation import Outcome
+from tests.classify import zoo
+
+
+def test_metrics_of_a_case_worked_by_hand():
+    guesses = np.array([[0, 1, 2], [1, 0, -1], [0, 1, 2], [2, -1, -1], [1, -1, -1]])
+    costs = np.array([[0, 1, 2], [1, 0, 2], [2, 2, 0]])
+    truth, rows = np.array([0, 0, 0, 2, 2]), np.arange(5)
+    outcome = Outcome("generalized", "m", "v", "abc", 2, rows, guesses, guesses, truth, costs)
+    assert {name: value for name, value, _ in outcome.metrics()} == pytest.approx(
+        {
+            "top1-error": 40,
+            "top5-error": 20,
+            "top1-hierarchical": 3 / 5,
+            "top5-hierarchical": 2 / 5,
+            "class-accuracy": (200 / 3 + 50) / 2,
+            "seen-accuracy": 200 / 3,
+            "unseen-accuracy": 50,
+            "harmonic-mean": 400 / 7,
+        }
+    )
+
+
+def test_results_depend_on_neither_chunks_nor_workers(zoo_model, tmp_path, monkeypatch, request):
+    test = zoo.sample(10, 1)
+    whole = dkt.evaluate_classifier(zoo_model, test, tmp_path / "a.csv")
+    assert whole.groupby("setting")["n"].max().to_dict() == {
+        "sharing": 120,
+        "zero-shot": 40,
+        "generalized": 160,
+    }
+    by_class = pd.read_csv(tmp_path / "a-by-class.csv").query("method == 'one-vs-all'")
+    overall = whole.query("method == 'one-vs-all' and metric == 'top1-error'")["value"].item()
+    assert by_class["top1-error"].mean() == pytest.approx(overall, abs=0.01)
+
+    monkeypatch.setattr(scoring, "TASK_ROWS", 7)
+    request.getfixturevalue("client")
+    pd.testing.assert_frame_equal(
+        dkt.evaluate_classifier(zoo_model, test, tmp_path / "a.csv"), whole
+    )
+
+
+def test_results_do_not_depend_on_the_order_of_classes(zoo_model):
+    features, _ = zoo.sample(10, 1)
+    answers = [
+        zoo_model.with_new_classes(names).predict(features, method="inner-nodes", top=16)
+        for names in (["a3", "b2"], ["b2", "a3"])
+    ]
+    pd.testing.assert_frame_equal(*answers)
+
+
+def test_a_set_of_other_classes_is_refused(zoo_model, tmp_path):
+    features, labels = zoo.sample(3, 1)
+    with pytest.raises(dkt.InputError, match="not the model's"):
+        dkt.evaluate_classifier(
+            zoo_model, (features, np.char.add("zzq", labels)), tmp_path / "a.csv"
+        )

@@ -1,0 +1,42 @@
+import tracemalloc
+from types import SimpleNamespace
+
+import dask
+import numpy as np
+import xarray as xr
+
+from dkt.classify.scoring import StoredWeights, rank
+from dkt.classify.transfer.methods import mean_of
+from dkt.classify.transfer.scores import Statistics
+from dkt.store.classifiers import FORMAT
+from dkt.store.features import write_features
+from dkt.store.groups import write_store
+
+
+def test_150000_rows_against_5000_classifiers_never_hold_the_score_matrix(tmp_path):
+    rows, columns, random = 150_000, 5_000, np.random.default_rng(0)
+    features = random.normal(size=(rows, 4)).astype("f2")
+    store = write_features(tmp_path / "x", features, np.zeros(rows, int), ["a"], chunk_rows=8192)
+    weights, ones = random.normal(size=(columns, 4)).astype("f4"), np.ones(columns, "f4")
+    root = xr.Dataset({"weights": (("column", "feature"), weights)}, attrs={"fingerprint": "f"})
+    write_store(tmp_path / "model", FORMAT, {"": root})
+    stored = StoredWeights(tmp_path / "model", "f", np.zeros((columns, 1), "f4"))
+    catalogue = SimpleNamespace(
+        statistics=Statistics(0 * ones, ones, ones, ones), table=SimpleNamespace(leaves=2)
+    )
+    links = random.random((20, columns)) < 0.001
+    links[:, 0] = True
+
+    tracemalloc.start()
+    try:
+        with dask.config.set(num_workers=2):
+            best, _ = rank(
+                store, np.arange(rows), stored, catalogue, [mean_of(links)], range(20), 1
+            )
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+    assert peak < 4 * rows * columns / 10
+    expected = features @ (links @ weights / links.sum(axis=1, keepdims=True)).T
+    assert np.mean(best[:, 0, 0] == expected.argmax(axis=1)) > 0.9999
