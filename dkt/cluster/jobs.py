@@ -108,7 +108,7 @@ class Fleet:
             self._submit_after = time.monotonic() + 60
             reason = " ".join(str(error).split("stderr:")[-1].split())
             raise InputError(
-                f"{self.file.path}: {str(job.submit_command).strip()} could not submit a job: {reason}. "
+                f"{self.file.path}: the queue did not take a job: {reason}. "
                 "Check the file against your cluster's queues and limits."
             ) from error
         self.jobs[name] = _Tracked(job)

@@ -34,7 +34,7 @@ def write_part(
     path: Path, arrays: Mapping[str, Any], files: Sequence[Path] = (), crashed: Sequence[str] = ()
 ) -> None:
     """Commit `arrays` to `path`, vouching for `files` as they are now."""
-    extras = {_CHECKSUMS: _checksums(files), _CRASHED: list(crashed)}
+    extras = {_CHECKSUMS: list(map(_checksum, files)), _CRASHED: list(crashed)}
     members = {**arrays, **{name: values for name, values in extras.items() if values}}
     archive = io.BytesIO()
     np.savez(archive, allow_pickle=False, **members)
@@ -51,12 +51,11 @@ def read_part(path: Path, files: Sequence[Path] = ()) -> Part | None:
     """Return the part at `path`, or None if it or one of its `files` is missing or damaged."""
     try:
         content = path.read_bytes()
-        checksums = _checksums(files)
+        checksums = list(map(_checksum, files))
     except FileNotFoundError:
         return None
-    if _trailer(memoryview(content)[:-_TRAILER_BYTES]) != content[-_TRAILER_BYTES:] or (
-        len(content) == _TRAILER_BYTES
-    ):
+    body = memoryview(content)[:-_TRAILER_BYTES]
+    if not body or _trailer(body) != content[-_TRAILER_BYTES:]:
         return None
     with np.load(io.BytesIO(content)) as archive:
         arrays = dict(archive)
@@ -96,5 +95,9 @@ def _trailer(content: bytes | memoryview) -> bytes:
     return zlib.crc32(content).to_bytes(_TRAILER_BYTES)
 
 
-def _checksums(files: Sequence[Path]) -> list[int]:
-    return [zlib.crc32(file.read_bytes()) for file in files]
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while piece := file.read(2**22):
+            checksum = zlib.crc32(piece, checksum)
+    return checksum

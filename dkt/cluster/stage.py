@@ -64,6 +64,11 @@ class _Job:
     def crashed(self) -> list[str]:
         return [str(self.unit.items[index]) for index in self.crashes]
 
+    def without(self, crashed: set[str]) -> "_Job":
+        """Leave out the items that crashed in an earlier round, rather than lose more workers."""
+        items = enumerate(self.unit.items if crashed else ())
+        return replace(self, crashes=[index for index, item in items if str(item) in crashed])
+
 
 class Stage:
     """A resumable computation that keeps its finished parts in a folder of its own.
@@ -96,6 +101,7 @@ class Stage:
         self.fingerprint = fingerprint(settings)
         self._progress = Progress(name, noun, total)
         self._exits = ExitStack()
+        self._crashed: set[str] = set()
 
     def __enter__(self) -> Self:
         if not is_dry_run():
@@ -126,8 +132,9 @@ class Stage:
         totals: Counter[str] = Counter()
 
         def count(job: _Job, arrays: Arrays, crashed: list[str], *, reused: bool) -> None:
-            for item in crashed:
+            for item in sorted(set(crashed) - self._crashed):
                 logger.warning("%s: left out %s, which crashes its worker.", self.name, item)
+                self._crashed.add(item)
             if tally:
                 totals.update(tally(arrays))
                 self._progress.figures.update({key: float(n) for key, n in totals.items()})
@@ -141,7 +148,7 @@ class Stage:
             if part := read_part(job.path, job.unit.files):
                 count(job, part.arrays, part.crashed, reused=True)
             else:
-                pending.append(job)
+                pending.append(job.without(self._crashed))
         if pending and is_dry_run():
             admit(self.folder, self._plan(work, [job.unit for job in pending]))
         with closing(self._run(work, pending)) as finished:
