@@ -1,0 +1,157 @@
+"""The unlabelled pool: gathering it, its weak labels, and keeping the test set out of it."""
+
+import logging
+import os
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from functools import cache
+from pathlib import Path
+
+import pandas as pd
+
+from dkt.cluster.plans import Plan, admit
+from dkt.cluster.progress import Progress
+from dkt.detect.apprentice.looks import find_copies
+from dkt.detect.apprentice.units import picture_key
+from dkt.errors import InputError
+from dkt.io.download import LIST_SUFFIXES, Link, Manners, download, read_links
+from dkt.io.images import open_binary
+from dkt.io.pictures import Location, Picture, absolute, list_pictures
+from dkt.io.tables import write_table
+from dkt.io.text import fold, some
+
+logger = logging.getLogger(__name__)
+
+_BYTES_A_DOWNLOAD = 200_000
+
+
+def gather_pool(
+    inputs: Location | Sequence[Location],
+    downloads: Path,
+    *,
+    frames: slice,
+    queries: Collection[str] = (),
+    uploaded_after: str | None = None,
+) -> list[Picture]:
+    """List photos, clips and folders, and download what lists of URLs name into `downloads`."""
+    places = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    lists = [os.fspath(place) for place in places if Path(place).suffix.lower() in LIST_SUFFIXES]
+    if not lists and (queries or uploaded_after):
+        raise InputError("--query and --uploaded-after select from a list of URLs. Give one.")
+    pictures = list_pictures([place for place in places if os.fspath(place) not in lists], frames)
+    links = [
+        link
+        for path in lists
+        for link in read_links(path, queries=queries, uploaded_after=uploaded_after)
+    ]
+    if links:
+        pictures += _download(list(dict.fromkeys(links)), Path(absolute(downloads)))
+    if not pictures:
+        raise InputError("There is nothing to parse. Name images, clips or a list of URLs.")
+    return pictures
+
+
+def weakly_labelled(pool: Sequence[Picture], name: str) -> list[Picture]:
+    """Return the pictures in which to look for a class.
+
+    Where subfolders are named by search queries, those are the ones whose query names the class,
+    and the pictures outside any subfolder.
+    """
+    queries = {_query(picture) for picture in pool} - {""}
+    pattern = re.compile(rf"\b{re.escape(_words(name))}(e?s)?\b")
+    matching = {query for query in queries if pattern.search(_words(query))}
+    if not matching or matching == queries:
+        return list(pool)
+    logger.info(
+        "The pool's subfolders count as search queries: %r is sought in %s and not in %s. "
+        "To search them all, name each subfolder as a pool.",
+        *(name, some(sorted(matching)), some(sorted(queries - matching))),
+    )
+    return [picture for picture in pool if _query(picture) in matching or not _query(picture)]
+
+
+def without_test_pictures(
+    pool: Sequence[Picture], test: Sequence[Picture], folder: Path
+) -> list[Picture]:
+    """Leave out frames between a clip's first and last test frame, and copies of test pictures."""
+    identify = cache(_clip_identity)
+    spans = defaultdict(list)
+    for picture in test:
+        if picture.frame is not None:
+            spans[identify(picture.source)].append(picture.frame)
+    ranges = {clip: range(min(frames), max(frames) + 1) for clip, frames in spans.items()}
+    inside = {
+        picture_key(picture)
+        for picture in pool
+        if picture.frame is not None and picture.frame in ranges.get(identify(picture.source), ())
+    }
+    pool = _leave_out(pool, inside, "lie within the test frames' range")
+    # Two frames of a fixed camera can be alike without being copies, so one side is a photo.
+    (photos, frames), (test_photos, _) = _photos_and_frames(pool), _photos_and_frames(test)
+    copies = find_copies(photos, test, folder) | find_copies(frames, test_photos, folder)
+    return _leave_out(pool, copies, "duplicate test pictures")
+
+
+def _leave_out(pool: Sequence[Picture], keys: Collection[str], cause: str) -> list[Picture]:
+    if left_out := [picture for picture in pool if picture_key(picture) in keys]:
+        if len(left_out) == len(pool):
+            raise InputError(
+                f"All of the pool's pictures {cause}. Give other footage, or ranges that do not "
+                "overlap in --pool-frames and --test-frames."
+            )
+        logger.warning(
+            "Left out %d pool pictures that %s: %s.", len(left_out), cause, some(left_out)
+        )
+    return [picture for picture in pool if picture_key(picture) not in keys]
+
+
+def _download(links: Sequence[Link], folder: Path) -> list[Picture]:
+    """Download here and not on the workers, so that a larger cluster is no harder on a host."""
+    if missing := [link for link in links if not link.path(folder).exists()]:
+        _fetch_missing(missing, folder)
+    paths = [path for link in links if (path := link.path(folder)).exists()]
+    if not paths:
+        raise InputError(f"No URL could be downloaded. {folder / 'failures.csv'} says why.")
+    return [Picture(str(path), None, path.relative_to(folder).as_posix()) for path in paths]
+
+
+def _fetch_missing(links: Sequence[Link], folder: Path) -> None:
+    record = folder / "failures.csv"
+    earlier = pd.read_csv(record, dtype=str) if record.exists() else pd.DataFrame()
+    rows = {row["url"]: row for row in earlier.to_dict("records") if row["retry"] == "no"}
+    wanted = [link for link in links if link.url not in rows]
+    if wanted:
+        admit(
+            folder, Plan("download", len(wanted), "URLs", 1, disk=len(wanted) * _BYTES_A_DOWNLOAD)
+        )
+        progress = Progress("download", "URLs", len(wanted))
+        for link, outcome in zip(wanted, download(wanted, folder, Manners()), strict=True):
+            if outcome.failure:
+                retry = "yes" if outcome.temporary else "no"
+                rows[link.url] = {"url": link.url, "cause": outcome.failure, "retry": retry}
+            progress.advance(1)
+        progress.close(finished=True)
+        write_table(pd.DataFrame(rows.values(), columns=["url", "cause", "retry"]), record)
+    if failed := sum(link.url in rows for link in links):
+        logger.warning("%d URLs could not be downloaded. %s says why.", failed, record)
+
+
+def _photos_and_frames(pictures: Sequence[Picture]) -> tuple[list[Picture], list[Picture]]:
+    return [p for p in pictures if p.frame is None], [p for p in pictures if p.frame is not None]
+
+
+def _clip_identity(source: str) -> tuple[int, int]:
+    """A clip's size and a checksum of its start, which a link or a copy shares."""
+    with open_binary(source) as file:
+        return zlib.crc32(file.read(2**20)), file.seek(0, os.SEEK_END)
+
+
+def _query(picture: Picture) -> str:
+    folder, slash, _ = picture.name.partition("/")
+    return folder if slash else ""
+
+
+def _words(text: str) -> str:
+    return re.sub(r"[\W_]+", " ", fold(text)).strip()

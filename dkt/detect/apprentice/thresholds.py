@@ -1,0 +1,56 @@
+"""The score from which a teacher's boxes are added (section 4.1 of the paper)."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from dkt.io.annotations.box_set import BoxSet
+from dkt.metrics.precision import Curve, match, precision_recall
+
+FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """A score, and the precision and recall that its choice gave on held-out labels, if any."""
+
+    score: float
+    precision: float = math.nan
+    recall: float = math.nan
+
+
+def best_f1(curve: Curve) -> float:
+    """Return the threshold with the highest F1, midway between two scores. NaN without a hit."""
+    if not curve.hits.any():
+        return math.nan
+    f1 = 2 * curve.hits / (np.arange(1, len(curve.hits) + 1) + curve.positives)
+    last_of_ties = np.append(curve.scores[1:] < curve.scores[:-1], True)
+    best = np.argmax(f1 * last_of_ties)
+    return float(curve.scores[best : best + 2].mean())
+
+
+def cross_validate(found: BoxSet, truth: BoxSet, folds: np.ndarray) -> Threshold | None:
+    """Choose a threshold without each fold in turn, try it on that fold, and return their mean.
+
+    `found` has one class's boxes, from a model that did not train on their pictures, and `folds`
+    has a fold for each picture of `truth`. None means that no box was right.
+    """
+    boxes = found.on(truth.pictures).boxes.dropna(subset="score")
+
+    def curve(chosen: np.ndarray) -> Curve:
+        theirs = truth.boxes[chosen[truth.boxes["picture"]]]
+        return precision_recall(match(boxes[chosen[boxes["picture"]]], theirs))
+
+    scores, hits, kept, positives = [], 0, 0, 0
+    for number in np.unique(folds):
+        if math.isnan(score := best_f1(curve(folds != number))):
+            continue
+        held_out = curve(folds == number)
+        above = held_out.hits[held_out.scores >= score]
+        scores.append(score)
+        hits, kept = hits + above.max(initial=0), kept + len(above)
+        positives += held_out.positives
+    if not scores:
+        return None
+    return Threshold(float(np.mean(scores)), hits / max(kept, 1), hits / max(positives, 1))

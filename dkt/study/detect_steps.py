@@ -1,0 +1,259 @@
+"""The single steps of `dkt detect`: train, predict and evaluate."""
+
+import logging
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import get_args
+
+import pandas as pd
+
+from dkt.cluster.plans import admit
+from dkt.detect.apprentice.box_files import Boxes, is_store, read_boxes, renamed
+from dkt.detect.apprentice.evaluation import RESULT_COLUMNS, accuracy
+from dkt.detect.apprentice.extending import train_extended
+from dkt.detect.apprentice.mentors import (
+    MentorLike,
+    assign_mentors,
+    consult,
+    models_of,
+    open_mentor,
+)
+from dkt.detect.apprentice.parsing import Scan, plan_parse
+from dkt.detect.apprentice.pool import gather_pool
+from dkt.detect.apprentice.teaching import MOST_ADDED
+from dkt.detect.model.detector import Detector, Kind
+from dkt.detect.model.layout import DETECTOR
+from dkt.detect.training.train import plan_training
+from dkt.errors import InputError
+from dkt.io.annotations.box_set import BoxSet, concatenate
+from dkt.io.annotations.formats import WRITERS, write_boxes
+from dkt.io.drawing import write_drawn
+from dkt.io.outputs import staged
+from dkt.io.pictures import EVERY_FRAME, Location, match_pictures
+from dkt.io.tables import write_table
+from dkt.io.text import fold, safe_name, some
+from dkt.store.detections import DETECTIONS, write_detections
+from dkt.store.groups import check_replaceable
+from dkt.study.detect_options import (
+    Names,
+    Preset,
+    check_choice,
+    listed,
+    plan_course,
+    resolve_classes,
+    work_folder,
+)
+
+logger = logging.getLogger(__name__)
+
+_FORMAT_OF_SUFFIX = {".json": "coco", ".csv": "csv", ".txt": "mot"}
+_WITHOUT_SCORES = ("voc", "yolo")
+
+
+def train_detectors(
+    classes: Names,
+    out: str | os.PathLike[str],
+    *,
+    labelled: Boxes | None = None,
+    extend: Boxes | Sequence[Boxes] = (),
+    threshold: float | None = None,
+    kind: Kind = "template",
+    rename: Mapping[str, str] | None = None,
+    groups: Location | None = None,
+    min_size: float | None = None,
+    max_added: int = MOST_ADDED,
+    preset: Preset = "default",
+    seed: int = 0,
+    overwrite: bool = False,
+) -> dict[str, Detector]:
+    """Train a detector of each class on labels, on a mentor's detections, or on both.
+
+    Parameters
+    ----------
+    classes
+        Names, or ``"all"``.
+    out
+        The model. With several classes, a folder with a model for each.
+    labelled
+        Labels in any format, or what `read_boxes` returned.
+    extend
+        Detections to add. Boxes without a score, such as corrected ones, are all kept.
+    threshold
+        The score from which detections are added. By default it is cross-validated on `labelled`.
+
+    The other options are those of `run_detect_study`.
+    """
+    out = Path(out)
+    sources = [extend] if isinstance(extend, str | os.PathLike | BoxSet) else list(extend)
+    if labelled is None and not sources:
+        raise InputError("There is nothing to learn from. Give --labelled, --extend or both.")
+    check_choice("--kind", kind, get_args(Kind))
+    course = plan_course(
+        work_folder(out),
+        labelled,
+        Scan(min_size),
+        threshold=threshold,
+        max_added=max_added,
+        groups=groups,
+        preset=preset,
+        seed=seed,
+    )
+    found = [renamed(read_boxes(source), rename or {}) for source in sources]
+    everything = concatenate([course.labelled, *found])
+    nameless = course.labelled.nameless or any(boxes.nameless for boxes in found)
+    names = resolve_classes(classes, replace(everything, nameless=nameless))
+    paths = {name: out if len(names) == 1 else out / safe_name(name) for name in names}
+    for path in paths.values():
+        check_replaceable(path, DETECTOR, overwrite=overwrite)
+    given = {
+        name: [boxes.of_class(name, required=False) for boxes in (course.labelled, *found)]
+        for name in names
+    }
+    admit(out, *(plan_training(concatenate(given[name]), name, kind) for name in names))
+    detectors = {}
+    for name, (labels, *additions) in given.items():
+        extensions = zip(sources, additions, strict=True)
+        detectors[name] = train_extended(replace(course, labelled=labels), name, kind, extensions)
+        detectors[name].save(paths[name], overwrite=overwrite)
+    return detectors
+
+
+def predict_boxes(
+    model: MentorLike,
+    inputs: Location | Sequence[Location],
+    out: str | os.PathLike[str],
+    *,
+    classes: Names = "all",
+    rename: Mapping[str, str] | None = None,
+    frames: slice = EVERY_FRAME,
+    out_format: str | None = None,
+    threshold: float | None = None,
+    draw: Location | None = None,
+    min_size: float | None = None,
+    max_size: float | None = None,
+    fast: bool = False,
+    queries: Collection[str] = (),
+    uploaded_after: str | None = None,
+    overwrite: bool = False,
+) -> BoxSet:
+    """Run a model over photos, clips and lists of URLs, and return the boxes that were written.
+
+    Parameters
+    ----------
+    model
+        Anything that can be a mentor.
+    out_format
+        ``zarr``, ``coco``, ``voc``, ``yolo``, ``mot`` or ``csv``. By default the suffix of `out`
+        decides: .json, .txt or .csv, and ``zarr`` for any other.
+    threshold
+        The lowest score to write and draw. By default formats for scores get every box, and
+        ``voc``, ``yolo`` and drawings those above the model's operating threshold.
+    draw
+        A folder or a video file for the pictures with their boxes.
+    fast
+        Scan in the fast mode of `Detector.detect`.
+
+    The other options are those of `run_detect_study`.
+    """
+    out, scan = Path(out), Scan(min_size, max_size, fast)
+    out_format = (out_format or _FORMAT_OF_SUFFIX.get(out.suffix.lower(), "zarr")).lower()
+    check_choice("--out-format", out_format, ["zarr", *WRITERS])
+    if out_format == "zarr":
+        check_replaceable(out, DETECTIONS, overwrite=overwrite)
+    if (names := listed(classes)) == ["all"]:
+        teachers = open_mentor(model, rename or {})
+    else:
+        teachers = assign_mentors([model], names, rename or {})
+        if unknown := set(names).difference(*(teacher.classes or () for teacher in teachers)):
+            raise InputError(f"{model} does not know {some(sorted(unknown))}. Check --class.")
+    work = work_folder(out)
+    pictures = gather_pool(
+        inputs, work / "downloads", frames=frames, queries=queries, uploaded_after=uploaded_after
+    )
+    admit(out, plan_parse(models_of(teachers), pictures, scan, name="parse"))
+    answers = consult(teachers, pictures, work / "parses", scan, name="parse")
+    thresholds = {
+        name: teacher.threshold(name, boxes) if threshold is None else threshold
+        for teacher, boxes in zip(teachers, answers, strict=True)
+        for name in (*boxes.declared, *boxes.classes)
+    }
+    found = concatenate(answers)
+    sure = found.where(~(found.boxes["score"] < found.boxes["label"].map(thresholds).astype(float)))
+    written = sure if threshold is not None or out_format in _WITHOUT_SCORES else found
+    if out_format == "zarr":
+        settings = {
+            "models": {
+                name: teacher.name
+                for teacher, boxes in zip(teachers, answers, strict=True)
+                for name in boxes.declared
+            },
+            "rename": dict(rename or {}),
+            "scan": asdict(scan),
+        }
+        write_detections(
+            written, out, thresholds=thresholds, settings=settings, overwrite=overwrite
+        )
+    else:
+        write_boxes(written, out, out_format, overwrite=overwrite)
+    if draw is not None:
+        write_drawn(sure, draw, overwrite=overwrite)
+    return written
+
+
+def evaluate_detections(
+    detections: Boxes,
+    truth: Boxes,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    classes: Names = "all",
+    rename: Mapping[str, str] | None = None,
+    labels: Location | None = None,
+    split: str | None = None,
+    frames: slice = EVERY_FRAME,
+    format: str | None = None,
+    overwrite: bool = False,
+) -> pd.DataFrame:
+    """Return the result table of detections against labels, and write it as CSV if `out` is given.
+
+    ``"all"`` `classes` are those that both have. A labelled picture without detections counts as
+    one on which nothing was found. `labels`, `split`, `frames` and `format` narrow `truth`.
+    """
+    known = read_boxes(
+        truth, labels=labels, split=split, frames=frames, format=format, need_images=False
+    )
+    reference = None if isinstance(truth, BoxSet) else labels or truth
+    found = renamed(read_boxes(detections, need_images=False, reference=reference), rename or {})
+    unseen = int((match_pictures(known.pictures, found.pictures) < 0).sum())
+    if found.pictures and unseen == len(known.pictures):
+        raise InputError(
+            f"The detections are on other pictures ({some(found.pictures, 2)}) than the labels "
+            f"({some(known.pictures, 2)}). Check the paths and --frames."
+        )
+    if unseen and not isinstance(detections, BoxSet) and is_store(detections):
+        logger.warning(
+            "%d of %d labelled pictures were not parsed, so their objects count as missed. "
+            "--frames narrows the labels.",
+            *(unseen, len(known.pictures)),
+        )
+    if listed(classes) == ["all"] and not found.nameless:
+        own = sorted({*found.declared, *found.classes})
+        shared = [name for name in own if fold(name) in map(fold, known.classes)]
+        if own and not (shared or (known.nameless and len(own) == 1)):
+            raise InputError(
+                f"The detections are of {some(own)}, and the labels of {some(known.classes)}. "
+                "Choose with --class, or map the names with --rename THEIRS=YOURS."
+            )
+        classes = shared or own or classes
+    tables = [
+        accuracy(found.of_class(name, required=False), known.of_class(name)).assign(
+            **{"class": name, "method": "detections", "variant": "default", "split": "test"}
+        )
+        for name in resolve_classes(classes, known)
+    ]
+    results = pd.concat(tables, ignore_index=True)[RESULT_COLUMNS]
+    if out is not None:
+        with staged(out, overwrite=overwrite) as target:
+            write_table(results, target)
+    return results
