@@ -51,9 +51,10 @@ def distinct_columns(targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def most_similar(similarities: ArrayLike, k: int = 5) -> np.ndarray:
-    """Return ``[classes, known]``: equation 6's weights, equal over each class's `k` most similar.
+    """Return ``[classes, known]``: equation 6's weights, 1 / `k` on each class's most similar.
 
-    Classes that tie for the last place share it. A row sums to 1, or to 0 if it is all NaN.
+    Classes that tie for the last place share it. A class with fewer than `k` similarities gets less
+    weight in all, so that a source with little to say counts for little in a fusion.
     """
     values = np.asarray(similarities)
     values = np.where(np.isnan(values), -np.inf, values)
@@ -61,4 +62,4 @@ def most_similar(similarities: ArrayLike, k: int = 5) -> np.ndarray:
     above, tied = values > last, (values == last) & np.isfinite(values)
     left = k - above.sum(axis=1, keepdims=True)
     weights = above + tied * np.minimum(1, left / np.maximum(1, tied.sum(axis=1, keepdims=True)))
-    return weights / np.maximum(1, weights.sum(axis=1, keepdims=True))
+    return weights / k

@@ -1,13 +1,18 @@
 """What relatedness is measured between: classes, and the parts that WordNet gives them."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import islice
 
-from dkt.classify.knowledge.graphs import lineage
+from dkt.classify.knowledge.graphs import levels_above, lineage
 from dkt.classify.knowledge.names import name_key
 from dkt.classify.knowledge.senses import plain_words
 from dkt.classify.knowledge.wordnet import load_wordnet
 from dkt.io.corpora import Document
+
+_LEVELS_ABOVE = 3
+_WORDY = re.compile(r"[a-z]{2}|[^\x00-\x7f]")  # labels such as 7 and b are no words to look for
 
 
 @dataclass(frozen=True)
@@ -21,7 +26,7 @@ class Concept:
     terms
         The words and phrases that mean it.
     description
-        What WordNet says of it; empty if WordNet lacks it.
+        Its definition and the terms of its nearer hypernyms; empty if WordNet lacks it.
     """
 
     name: str
@@ -33,10 +38,11 @@ def make_concept(name: str, synset: str | None, definitions: Mapping[str, Docume
     """Describe a class or part by its name and sense."""
     wordnet = load_wordnet()
     terms = [*(wordnet.terms(synset) if synset else ()), plain_words(name)]
-    distinct = tuple(dict.fromkeys(filter(None, map(name_key, terms))))
+    distinct = tuple(dict.fromkeys(filter(_WORDY.search, map(name_key, terms))))
     if synset is None:
         return Concept(name, distinct)
-    broader = [term for parent in wordnet.parents(synset) for term in wordnet.terms(parent)]
+    levels = islice(levels_above(synset, wordnet.parents), 1, 1 + _LEVELS_ABOVE)
+    broader = [term for level in levels for node in sorted(level) for term in wordnet.terms(node)]
     definition = definitions[synset].text.partition('; "')[0] if synset in definitions else ""
     return Concept(name, distinct, ", ".join([definition, *broader]))
 

@@ -23,10 +23,13 @@ from dkt.io.corpora import Document, find_wordnet, read_definitions
 ATTRIBUTE_SOURCES = ("esa", "holonyms", "image", "snippets")
 SIMILARITY_SOURCES = ("esa", "web", "image", "snippets")
 
+MOST_CLASSES = 5000
+"""Past this many, the text measures are skipped: their tables grow with the square."""
+
 Tables = dict[str, pd.DataFrame]
 
 
-def wordnet_definitions(folder: Path | None) -> tuple[Path | None, dict[str, Document]]:
+def _definitions(folder: Path | None) -> tuple[Path | None, dict[str, Document]]:
     """Find and read the definitions, which have to be of the WordNet that the ids come from."""
     database = find_wordnet(folder)
     definitions = read_definitions(database) if database else {}
@@ -43,7 +46,9 @@ def mine(
     folder: Path,
 ) -> tuple[Tables, Tables]:
     """Return, by source, the relatedness of `classes` to parts and to the `known` classes."""
-    database, definitions = wordnet_definitions(next(iter(texts["wordnet"]), None))
+    if len(known) > MOST_CLASSES:
+        return {}, {}
+    database, definitions = _definitions(next(iter(texts["wordnet"]), None))
     text = sum((index_corpus(path, folder) for path in texts["corpus"]), Corpus(folder))
     if database:
         text += index_documents("WordNet", definitions.values(), file_identity(database), folder)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from dkt.classify.knowledge.facts import Facts
-from dkt.classify.knowledge.mining import ATTRIBUTE_SOURCES, SIMILARITY_SOURCES
+from dkt.classify.knowledge.mining import ATTRIBUTE_SOURCES, MOST_CLASSES, SIMILARITY_SOURCES
 from dkt.classify.knowledge.senses import stated_sense, word_senses
 from dkt.classify.knowledge.traits import indistinguishable
 from dkt.io.text import some
@@ -14,22 +14,26 @@ logger = logging.getLogger(__name__)
 _NAMED = 30
 
 
-def skipped_methods(facts: Facts, *, too_many: bool) -> dict[str, str]:
-    """Return each attribute and similarity method that has no source, and what would enable it."""
-    text = "pass --corpus, or install WordNet's database (wordnet-base, or --wordnet DIR)"
+def skipped_methods(facts: Facts) -> dict[str, str]:
+    """Return each attribute and similarity method that reaches no class, and what would help."""
     remedies = {"attributes:table": "pass --attributes"}
     remedies["direct:table"] = "pass --attributes or --relatedness"
     for kind, sources in ("attributes", ATTRIBUTE_SOURCES), ("direct", SIMILARITY_SOURCES):
-        for source in sources:
-            if too_many:
-                remedy = "there are too many classes to measure in text, so pass a table"
-            elif ("image" if source == "image" else "web") in facts.similarities:
-                remedy = "WordNet lists no parts of these classes, so pass --senses or --attributes"
-            else:
-                remedy = "pass --captions" if source == "image" else text
-            remedies[f"{kind}:{source}"] = remedy
-    present = facts.coverage().columns
-    return {method: remedy for method, remedy in remedies.items() if method not in present}
+        remedies |= {f"{kind}:{source}": _remedy(facts, kind, source) for source in sources}
+    reaches = facts.coverage().any()
+    return {method: remedy for method, remedy in remedies.items() if not reaches.get(method)}
+
+
+def _remedy(facts: Facts, kind: str, source: str) -> str:
+    option, witness = ("--captions", "image") if source == "image" else ("--corpus", "web")
+    if len(facts.known) > MOST_CLASSES:
+        return f"use at most {MOST_CLASSES:,} classes, or pass --attributes or --relatedness"
+    if witness not in facts.similarities:
+        database = ", or install WordNet's database (wordnet-base, or --wordnet DIR)"
+        return f"pass {option}{'' if source == 'image' else database}"
+    if kind == "attributes" and source not in facts.attributes:
+        return "pass --senses that WordNet lists parts of"
+    return f"pass {option} with more about these classes"
 
 
 def announce(facts: Facts, names: Sequence[str]) -> None:

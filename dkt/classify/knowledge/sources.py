@@ -26,9 +26,6 @@ from dkt.io.traits import read_relatedness, read_traits
 
 logger = logging.getLogger(__name__)
 
-MOST_CLASSES = 5000
-"""Past this many, the text measures are skipped: their tables grow with the square."""
-
 File = str | os.PathLike[str]
 Table = File | pd.DataFrame
 
@@ -99,8 +96,9 @@ class Knowledge:
         retold = bool(self.corpus or self.captions)
         same = {n for n in old.classes if senses.get(n) == old.senses.get(n) and not retold}
         unmeasured = [name for name in asked if name not in same]
-        texts = self._texts(old)
-        if unmeasured and len(known) <= MOST_CLASSES:
+        texts = old.texts
+        if unmeasured:
+            texts = self._texts(old)
             mined = mine(unmeasured, known, senses, texts, folder)
             attributes, similarities = attributes | mined[0], similarities | mined[1]
         if old.known:
@@ -118,7 +116,7 @@ class Knowledge:
             tables,
             texts,
         )
-        return replace(facts, skipped=skipped_methods(facts, too_many=len(known) > MOST_CLASSES))
+        return replace(facts, skipped=skipped_methods(facts))
 
     def _place(
         self, old: Facts, known: Sequence[str], asked: Sequence[str]

@@ -25,8 +25,9 @@ _BLANK = {"", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", "na", "n/a", "#n/a",
 _BLANK |= {"unknown", "n.d", "nd"}
 _NOT_TRAITS = re.compile(r"(.* )?id|no\.?|#|index|(note|comment|remark|reference|source|url)s?")
 _NUMBER = r"[-+\u2212]?[.,]?\d(?:[\d.,]| (?=\d{3}))*(?:e[-+]?\d+)?"
+_ROUGHLY = r"[~<>]|ca?\.?|about|approx\.?|up to"
 _QUANTITY = re.compile(
-    rf"(?:[~<>]|ca?\.?|about|approx\.?|up to)? ?({_NUMBER})(?: ?(?:-|\u2013|to) ?({_NUMBER}))? ?(\D{{0,8}}[23]?)"
+    rf"(?:{_ROUGHLY})? ?({_NUMBER})(?: ?(?:-|\u2013|to) ?({_NUMBER}))? ?(\D{{0,8}}[23]?)"
 )
 _POINTS = re.compile(r"\.(?=[\d.]*\d{3},)")  # as in 1.234,5
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")

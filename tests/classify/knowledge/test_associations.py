@@ -43,7 +43,7 @@ def test_most_similar_classes_share_ties_and_skip_the_unknown():
     assert most_similar(values, k=2).tolist() == [
         [0.5, 0, 0.5, 0],
         [0.5, 0.25, 0.25, 0],
-        [0, 1, 0, 0],
+        [0, 0.5, 0, 0],
         [0, 0, 0, 0],
     ]
-    assert most_similar([[1, 2]]).tolist() == [[0.5, 0.5]]
+    assert most_similar([[1, 2]]).tolist() == [[0.2, 0.2]]
