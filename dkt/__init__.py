@@ -10,22 +10,31 @@ from typing import Any
 __version__ = "0.1.0"
 
 _HOMES = {
+    "BoxSet": "dkt.io.annotations.box_set",
     "Classifier": "dkt.classify.model",
     "Detector": "dkt.detect.model.detector",
     "InputError": "dkt.errors",
     "Knowledge": "dkt.classify.knowledge.sources",
     "MeanSGDClassifier": "dkt.classify.estimator",
+    "Mentor": "dkt.detect.apprentice.plugins",
     "Training": "dkt.classify.svm.settings",
+    "detection_bag": "dkt.detect.apprentice.bags",
     "evaluate_classifier": "dkt.classify.evaluation",
+    "evaluate_detections": "dkt.study.detect_steps",
     "extract_features": "dkt.classify.features.extract",
     "load": "dkt.loading",
+    "predict_boxes": "dkt.study.detect_steps",
     "predict_classes": "dkt.classify.prediction",
+    "read_boxes": "dkt.detect.apprentice.box_files",
     "read_set": "dkt.classify.features.sets",
     "run_classify_study": "dkt.study.classify",
+    "run_detect_study": "dkt.study.detect",
     "sweep_epochs": "dkt.study.sweeps",
     "sweep_features": "dkt.study.sweeps",
     "sweep_images": "dkt.study.sweeps",
     "train_classifier": "dkt.classify.training",
+    "train_detectors": "dkt.study.detect_steps",
+    "write_boxes": "dkt.io.annotations.formats",
 }
 __all__ = list(_HOMES)
 

@@ -48,18 +48,18 @@ class Recipe:
         cls,
         knowledge: Knowledge | None,
         training: Training | None,
-        preset: str | None,
+        preset: str,
         seed: int,
         *,
         transfer: bool,
         overwrite: bool,
     ) -> "Recipe":
         """Resolve the options that `train_classifier` and the study share."""
-        if preset not in (None, "paper"):
+        if preset not in ("default", "paper"):
             raise InputError(f"There is no preset {preset!r}. Omit --preset, or give paper.")
         given = {name: v for name, v in asdict(training or Training()).items() if v is not None}
-        settings = replace(PAPER if preset else Training(), **given | {"seed": seed})
-        return cls(knowledge or Knowledge(), settings, preset is not None, transfer, overwrite)
+        settings = replace(PAPER if preset == "paper" else Training(), **given | {"seed": seed})
+        return cls(knowledge or Knowledge(), settings, preset == "paper", transfer, overwrite)
 
     def plans(
         self, found: AnySet, blocks: dict[str, slice], known: int, *, rehearse: bool = True
@@ -85,7 +85,7 @@ def train_classifier(
     withhold: Names | int | None = None,
     knowledge: Knowledge | None = None,
     training: Training | None = None,
-    preset: str | None = None,
+    preset: str = "default",
     transfer: bool = True,
     kind: str | None = None,
     encoder: str | None = None,

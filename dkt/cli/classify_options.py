@@ -56,7 +56,7 @@ Kind = Annotated[
 Encoder = Annotated[
     str | None, _features("hf:NAME", "A pretrained network, such as hf:facebook/dinov2-small.")
 ]
-Preset = Annotated[str | None, _training("paper", "Use the paper's settings.")]
+Preset = Annotated[str, _training("default|paper", "Whose settings to use.")]
 Transfer = Annotated[
     bool,
     _training(None, "Train the nodes and attributes that new classes need, or one-vs-all alone."),

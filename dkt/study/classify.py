@@ -41,7 +41,7 @@ def run_classify_study(
     new_classes: Names | None = None,
     knowledge: Knowledge | None = None,
     training: Training | None = None,
-    preset: str | None = None,
+    preset: str = "default",
     transfer: bool = True,
     kind: str | None = None,
     encoder: str | None = None,

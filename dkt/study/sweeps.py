@@ -26,7 +26,7 @@ def sweep_epochs(source: Any, out: str | Path, *, epochs: int = 20, seed: int = 
     """
     store = extract_features(labelled_set(source), Path(out, "train.zarr"), seed=seed)
     training = Training(epochs=epochs)
-    recipe = Recipe.of(None, training, None, seed, transfer=False, overwrite=False)
+    recipe = Recipe.of(None, training, "default", seed, transfer=False, overwrite=False)
     errors = _train(store, recipe, Path(out, f"{epochs}-epochs")).validation_error
     return errors.set_axis(["MeanSGD", "SGD"], axis=1)
 
@@ -41,7 +41,7 @@ def sweep_features(
     seed: int = 0,
 ) -> pd.DataFrame:
     """Figure 3b and Table 2: the results of each of the `kinds` of features, and its dimension."""
-    recipe = Recipe.of(knowledge, None, None, seed, transfer=True, overwrite=False)
+    recipe = Recipe.of(knowledge, None, "default", seed, transfer=True, overwrite=False)
     images, tests, tables = labelled_set(source), labelled_set(test), []
     for kind in kinds:
         folder = Path(out, kind)
@@ -62,7 +62,7 @@ def sweep_images(
     seed: int = 0,
 ) -> pd.DataFrame:
     """Figure 3c: the results with each of the `counts` of images a class, held-out ones too."""
-    recipe = Recipe.of(knowledge, None, None, seed, transfer=True, overwrite=False)
+    recipe = Recipe.of(knowledge, None, "default", seed, transfer=True, overwrite=False)
     store = extract_features(labelled_set(source), Path(out, "train.zarr"), seed=seed)
     checks = extract_features(labelled_set(test), Path(out, "test.zarr"), codebook=store.path)
     tables = []
