@@ -20,7 +20,7 @@ from dkt.detect.model.suppression import suppress
 from dkt.errors import InputError
 from dkt.store.groups import read_store, write_store
 
-LOWEST_SCORE = -1.2
+LOWEST_SCORE = -1.1
 """A threshold for whole precision-recall curves; training pushes the background below -1."""
 MOST_PIXELS = 400_000_000
 """The largest that a picture may be at the finest level scanned."""
@@ -129,7 +129,7 @@ class Detector:
 
         Examples
         --------
-        >>> boxes, scores = dkt.load("RUN/models/car").detect(frame, min_size=80)  # doctest: +SKIP
+        >>> boxes, scores = dkt.load("models/car").detect(frame, min_size=80)  # doctest: +SKIP
         """
         return detect_together(
             [self],

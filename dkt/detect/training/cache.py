@@ -11,6 +11,8 @@ from dkt.detect.training.solver import mean_example, solve
 from dkt.detect.training.vectors import centre_of, length_of, lower_bounds, with_weights
 
 _EASY = -1.1  # a negative that scores less leaves the cache
+_FOLDS = 4
+_LEAST_VARIANCE = 0.002  # of a feature; a few boxes, or a still scene, show too little
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +70,16 @@ class Cache:
         return self[np.sort(hardest[hardness[hardest] >= _EASY])]
 
 
+def svm_cost(cache: Cache, paired: bool) -> float:
+    """Return C: the inverse of the positives' mean squared distance from their centre.
+
+    This is Joachims' rule. An example that was averaged with its mirror image counts twice.
+    """
+    positives = cache.vectors[cache.labels > 0].astype(np.float32)
+    variance = float(positives.var(axis=0).mean()) if len(positives) else 0.0
+    return (1 if paired else 2) / (max(variance, _LEAST_VARIANCE) * positives.shape[1])
+
+
 def fit(view: Component, cache: Cache, cost: float) -> tuple[Component, Cache, float]:
     """Solve a view's SVM. Return the new view, the cache with its new scores, and the objective."""
     if not len(cache.labels):
@@ -76,3 +88,22 @@ def fit(view: Component, cache: Cache, cost: float) -> tuple[Component, Cache, f
     found = solve(cache.vectors, cache.labels, cache.alphas, centre, lower_bounds(view), cost)
     solved = Cache(cache.vectors, cache.labels, cache.keys, found.alphas, found.scores)
     return with_weights(view, found.weights, centre), solved, found.objective
+
+
+def held_out_scores(view: Component, cache: Cache, cost: float) -> np.ndarray:
+    """Return each example's score under an SVM that did not see it.
+
+    A fold is a run of the positives and a run of the negatives, so neighbouring frames stay
+    together. With too few positives to leave any out, these are the examples' own scores.
+    """
+    if (cache.labels > 0).sum() < _FOLDS:
+        return cache.scores
+    folds, scores = np.empty(len(cache.labels), int), np.empty(len(cache.labels))
+    for alike in cache.labels > 0, cache.labels < 0:
+        folds[alike] = np.linspace(0, _FOLDS, alike.sum(), endpoint=False)
+    centre = centre_of(view, mean_example(cache.vectors))
+    for fold in range(_FOLDS):
+        seen, unseen = cache[folds != fold], cache.vectors[folds == fold]
+        found = solve(seen.vectors, seen.labels, seen.alphas, centre, lower_bounds(view), cost)
+        scores[folds == fold] = ((unseen - centre) * found.weights).sum(axis=1)
+    return scores

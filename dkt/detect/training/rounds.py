@@ -9,18 +9,15 @@ import xarray as xr
 
 from dkt.cluster.parts import Arrays
 from dkt.cluster.stage import Stage, Unit, Work
-from dkt.detect.model.component import Component
 from dkt.detect.model.layout import VARIABLES, components_from_dataset, components_to_dataset
-from dkt.detect.training.cache import Cache, fit
+from dkt.detect.training.cache import Cache, fit, svm_cost
 from dkt.detect.training.mining import Miner
 from dkt.detect.training.scenes import Scene
 from dkt.detect.training.shapes import orient, with_parts
-from dkt.detect.training.vectors import length_of
 
 CACHE_BYTES = 2**28
 """What the examples of all views may take between rounds."""
 _NEGATIVES_A_ROUND = 6000
-_COST = 2.0
 
 Batches = Sequence[Sequence[Scene]]
 
@@ -76,14 +73,6 @@ class State:
         return State(miner, caches, tuple(arrays["objectives"].tolist()))
 
 
-def svm_cost(view: Component) -> float:
-    """Return C, which falls as the examples' squared length grows (Joachims' rule).
-
-    HOG cells all have about the same length, so their number stands for it.
-    """
-    return _COST * view.root.shape[-1] / length_of(view)
-
-
 def advance(stage: Stage, state: State, task: Round) -> State:
     """Do a round, unless its checkpoint exists, and delete what that makes needless."""
     number = len(state.objectives)
@@ -109,8 +98,9 @@ def _compute(stage: Stage, state: State, task: Round) -> State:
     work = partial(miner.negatives, levels=task.levels, most=most)
     found = _gather(stage, work, _units(number, "negatives", task.negatives))
     views, objective = [], 0.0
+    costs = [svm_cost(cache, miner.paired) for cache in caches]
     for index, view in enumerate(miner.views):
-        view, cache, own = fit(view, caches[index].with_negatives(found[index]), svm_cost(view))
+        view, cache, own = fit(view, caches[index].with_negatives(found[index]), costs[index])
         views.append(view)
         caches[index] = cache.pruned(CACHE_BYTES // len(caches))
         objective += own

@@ -10,8 +10,8 @@ from dkt.detect.training.rounds import Batches, Round
 from dkt.detect.training.scenes import Scene, batch_scenes
 
 # The pictures mined in each of the rounds that also choose the positives anew.
-_ROOT_ROUNDS = (16, 48, 96, 128)
-_PART_ROUNDS = (32, 64, 128, 128, 192)
+_ROOT_ROUNDS = (16, 48, 96)
+_PART_ROUNDS = (32, 64, 128, 160)
 _SWEEP_ROUND = 320  # pictures
 _LEVELS_MINED = 1000  # pictures times levels an octave, which is kept from 2 to 5
 _CONVERGED = 0.05  # the rise of the objective over a whole pass

@@ -15,10 +15,8 @@ from dkt.detect.training.vectors import mirror_vectors
 
 PARTS = 8
 _AREA_RANGE = 3000, 5000  # of a root's box, in square pixels
-_CONTEXT = 1.0  # cells around the box
 _LONGEST = 10  # the most extreme aspect ratio
 _ASPECT_SPREAD = 0.25  # in log(height / width)
-_SMALL_PERCENTILE = 5
 _INITIAL_STIFFNESS = 0.05
 
 
@@ -30,29 +28,31 @@ def modal_aspect(boxes: np.ndarray) -> float:
     return float(np.clip(np.exp(candidates[density.argmax()]), 1 / _LONGEST, _LONGEST))
 
 
-def blank_views(boxes: np.ndarray, count: int, rng: np.random.Generator) -> list[Component]:
+def blank_views(
+    boxes: np.ndarray, count: int, context: float, rng: np.random.Generator
+) -> list[Component]:
     """Return a root for each of `count` equal groups of boxes by aspect ratio.
 
-    The weights are faint noise, so the first negatives are random windows, and the first positives
-    those that overlap best.
+    A root reaches about `context` cells past its box. Its weights are faint noise, so the first
+    negatives are random windows, and the first positives those that overlap best.
     """
     views = []
     for group in np.array_split(boxes[np.argsort(_log_aspects(boxes), kind="stable")], count):
         area, aspect = np.clip(np.percentile(areas(group), 20), *_AREA_RANGE), modal_aspect(group)
         height, width = math.sqrt(area * aspect) / CELL, math.sqrt(area / aspect) / CELL
-        rows, columns = (max(3, round(side + 2 * _CONTEXT)) for side in (height, width))
+        rows, columns = (max(3, round(side + 2 * context)) for side in (height, width))
         noise = rng.normal(scale=1e-5, size=(rows, columns, CHANNELS)).astype(np.float32)
         views.append(Component(noise, inset=((rows - height) / 2, (columns - width) / 2)))
     return views
 
 
-def finest_level(boxes: np.ndarray, views: Sequence[Component]) -> int:
-    """Return the level at which the smallest root matches all but the smallest of the boxes.
+def finest_level(boxes: np.ndarray, views: Sequence[Component], missed: float) -> int:
+    """Return the level at which the smallest root matches all but `missed` percent of the boxes.
 
     Pictures are enlarged more than twice only if a fifth of the boxes need it, and at most 4 times.
     """
     root = min(math.sqrt(math.prod(view.box_size)) for view in views)
-    smallest, small = np.sqrt(np.percentile(areas(boxes), [_SMALL_PERCENTILE, 20]))
+    smallest, small = np.sqrt(np.percentile(areas(boxes), [missed, 20]))
     limit = np.clip(level_of(root / small), -2 * OCTAVE, -OCTAVE)
     return math.floor(max(level_of(root / smallest), limit))
 

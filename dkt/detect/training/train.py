@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import get_args
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,9 @@ from dkt.cluster.stage import Stage
 from dkt.detect.model.detector import Detector, Kind
 from dkt.detect.model.hog import CHANNELS
 from dkt.detect.model.pyramid import scale_of
+from dkt.detect.training.cache import held_out_scores, svm_cost
 from dkt.detect.training.mining import LEAST_POSITIVE_OVERLAP, Miner
-from dkt.detect.training.rounds import CACHE_BYTES, State, advance, svm_cost
+from dkt.detect.training.rounds import CACHE_BYTES, State, advance
 from dkt.detect.training.scenes import Scene, list_scenes
 from dkt.detect.training.schedule import Schedule
 from dkt.detect.training.shapes import blank_views, finest_level, with_parts
@@ -30,8 +31,21 @@ from dkt.io.pictures import picture_size
 
 logger = logging.getLogger(__name__)
 
-_VIEWS = 3
-_BOXES_A_VIEW = 60  # a part model with fewer boxes has fewer views
+
+class _Form(NamedTuple):
+    """What sets a kind of detector apart. A view of a part model is a mirrored pair."""
+
+    most_views: int
+    boxes_a_view: int  # with fewer, there are fewer views
+    context: float  # cells around the box
+    missed: float  # the percentage of boxes too small to find; parts make enlarging dear
+
+
+_FORMS = {
+    "template": _Form(most_views=1, boxes_a_view=1, context=1, missed=10),
+    "mixture": _Form(most_views=3, boxes_a_view=1, context=1, missed=10),
+    "dpm": _Form(most_views=3, boxes_a_view=60, context=0, missed=20),
+}
 
 
 def train_detector(
@@ -72,15 +86,16 @@ def train_detector(
     given = sum(len(scene.boxes) for scene in scenes)
     used = sum(int((cache.labels > 0).sum()) for cache in state.caches)
     logger.info("%s: the %s learnt from %d of %d boxes.", label, kind, used, given)
+    costs = [svm_cost(cache, state.miner.paired) for cache in state.caches]
     training = {
         "seed": seed,
         "pictures": len(scenes),
         "boxes_given": given,
         "boxes_used": used,
         "rounds": len(state.objectives),
-        "svm_cost": [svm_cost(view) for view in state.miner.views],
+        "svm_cost": costs,
     }
-    threshold = _operating_threshold(state, given)
+    threshold = _operating_threshold(state, costs, given)
     return replace(state.miner.detector, label=label, threshold=threshold, training=training)
 
 
@@ -106,8 +121,8 @@ def plan_training(boxset: BoxSet, label: str, kind: Kind = "template") -> Plan:
 
 def _begin(scenes: Sequence[Scene], label: str, kind: Kind, seed: int) -> tuple[State, Schedule]:
     """Take the detector's form from the boxes, and lay out the rounds."""
-    if kind not in get_args(Kind):
-        raise InputError(f"--kind is {kind!r}. Give one of: {', '.join(get_args(Kind))}.")
+    if kind not in _FORMS:
+        raise InputError(f"--kind is {kind!r}. Give one of: {', '.join(_FORMS)}.")
     boxes = np.concatenate([scene.boxes for scene in scenes])
     if not len(boxes):
         raise InputError(
@@ -120,9 +135,10 @@ def _begin(scenes: Sequence[Scene], label: str, kind: Kind, seed: int) -> tuple[
             "Add pictures in which all objects of the class are boxed."
         )
     rng = np.random.default_rng(seed)
-    affordable = {"template": 1, "mixture": len(boxes), "dpm": len(boxes) // _BOXES_A_VIEW}[kind]
-    views = blank_views(boxes, min(max(affordable, 1), _VIEWS), rng)
-    miner = Miner(tuple(views), kind == "dpm", finest_level(boxes, views))
+    form = _FORMS[kind]
+    count = min(max(len(boxes) // form.boxes_a_view, 1), form.most_views)
+    views = blank_views(boxes, count, form.context, rng)
+    miner = Miner(tuple(views), kind == "dpm", finest_level(boxes, views, form.missed))
     longest = max(length_of(with_parts(view) if miner.paired else view) for view in views)
     most_boxes = CACHE_BYTES // 3 // (2 * longest)
     return State.blank(miner), Schedule.of(scenes, miner.paired, most_boxes, rng)
@@ -154,10 +170,10 @@ def _check_examples(state: State, label: str) -> None:
         )
 
 
-def _operating_threshold(state: State, given: int) -> float:
-    """Return the threshold that has the best F1 on the examples."""
+def _operating_threshold(state: State, costs: Sequence[float], given: int) -> float:
+    """Return the threshold that has the best F1 on the cached examples, cross-validated."""
     labels = np.concatenate([cache.labels for cache in state.caches])
-    scores = np.concatenate([cache.scores for cache in state.caches])
+    scores = np.concatenate(list(map(held_out_scores, state.miner.views, state.caches, costs)))
     order = np.argsort(-scores, kind="stable")
     f1 = np.cumsum(labels[order] > 0) / (given + np.arange(1, len(order) + 1))
-    return float(scores[order[f1.argmax()]])
+    return float(scores[order[f1.argmax() :][:2]].mean())
