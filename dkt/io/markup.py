@@ -1,9 +1,12 @@
 """XML, JSON and YAML files, within limits that no honest file reaches."""
 
+import io
 import json
+from collections import deque
+from collections.abc import Iterator
 from os import PathLike
-from typing import Any
-from xml.etree.ElementTree import Element, ParseError, XMLPullParser
+from typing import IO, Any
+from xml.etree.ElementTree import Element, ParseError, iterparse
 
 import yaml
 
@@ -14,34 +17,34 @@ MAX_XML_DEPTH = 100
 MAX_XML_ENTITIES = 100
 """How many a file may define. Expat itself stops them from expanding it more than 100 times."""
 
-_CHUNK = 2**16
-
 
 def read_xml(path: str | PathLike[str]) -> Element:
     """Return a file's root element. Tags and attribute names are lower case, with no namespace."""
     data = read_bytes(path).lstrip()
     if data.replace(b"\0", b"").count(b"<!ENTITY") > MAX_XML_ENTITIES:
         raise InputError(f"{path} defines more than the limit of {MAX_XML_ENTITIES} XML entities.")
-    parser: Any = XMLPullParser(["start", "end"])
-    depth, element = 0, Element("")
+    ((_, root),) = deque(xml_events(io.BytesIO(data), path), maxlen=1)
+    for node in root.iter():
+        node.tag = node.tag.rpartition("}")[2].lower()
+        node.attrib = {name.lower(): value for name, value in node.attrib.items()}
+    return root
+
+
+def xml_events(stream: IO[bytes], path: object) -> Iterator[tuple[str, Element]]:
+    """Yield ``start`` and ``end`` with each element, as `iterparse` does, to a limited depth."""
+    depth = 0
     try:
-        for start in range(0, len(data), _CHUNK):
-            parser.feed(data[start : start + _CHUNK])
-            for event, element in parser.read_events():  # noqa: B007 - the last one is the root
-                depth += 1 if event == "start" else -1
-                if depth > MAX_XML_DEPTH:
-                    raise InputError(f"{path} nests deeper than the limit of {MAX_XML_DEPTH} tags.")
-        parser.close()
-    except InputError:
-        raise
+        for event, element in iterparse(stream, ("start", "end")):
+            depth += 1 if event == "start" else -1
+            if depth > MAX_XML_DEPTH:
+                break
+            yield event, element
     except (ParseError, ValueError, LookupError) as error:
         raise InputError(
             f"{path} is not valid XML: {error}. Mend it, and save it as UTF-8."
         ) from None
-    for node in element.iter():
-        node.tag = node.tag.rpartition("}")[2].lower()
-        node.attrib = {name.lower(): value for name, value in node.attrib.items()}
-    return element
+    if depth:
+        raise InputError(f"{path} nests deeper than the limit of {MAX_XML_DEPTH} tags.")
 
 
 def read_json(path: str | PathLike[str]) -> Any:

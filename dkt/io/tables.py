@@ -78,13 +78,17 @@ def read_table(
         The columns that may be absent. The result then lacks them too.
     headerless
         Whether a table that names none of the columns holds them in the order of `columns`.
+        Spaces then separate too, if nothing else does and every line has as many.
     """
     if isinstance(source, pd.DataFrame):
         cells = source.astype(object).where(source.notna(), "").to_numpy().tolist()
         where = "The table"
         rows = _trim({n: list(map(str, row)) for n, row in enumerate([source, *cells], 1)}, where)
     else:
-        rows, where = read_numbered_rows(source, spaces=headerless), str(source)
+        rows, where = read_numbered_rows(source), str(source)
+        words = {line: row[0].split() for line, row in rows.items() if len(row) == 1}
+        if headerless and len({len(row) for row in words.values()}) == 1:
+            rows = words
     if not rows:
         raise InputError(f"{where} is empty.")
     required = [name for name in columns if name not in optional]

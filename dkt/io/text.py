@@ -1,18 +1,17 @@
 """Text files, and users' names as keys and as parts of paths."""
 
+import logging
 import re
 import unicodedata
 from collections.abc import Iterable
 from difflib import get_close_matches
 from os import PathLike, fspath
 
-import charset_normalizer
-
 from dkt.errors import InputError
 from dkt.io.images import open_binary
 
-# What editors and Excel write. Among more, a short file is often taken for the wrong one.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+logger = logging.getLogger(__name__)
+
 _NOT_IN_FILE_NAMES = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|%]|^[.\- ]|[. ]$')
 
 
@@ -31,10 +30,19 @@ def read_bytes(path: str | PathLike[str]) -> bytes:
 
 def read_text(path: str | PathLike[str]) -> str:
     """Return the text of a user's file, with every line ending in a line feed."""
-    match = charset_normalizer.from_bytes(read_bytes(path), cp_isolation=_ENCODINGS).best()
-    if match is None:
-        raise InputError(f"{path} is not text in a known encoding. Save it as UTF-8.")
-    return re.sub(r"\r\n?", "\n", str(match))
+    from ftfy import guess_bytes  # Slow to import, and workers seldom need it.
+
+    try:
+        text, encoding = guess_bytes(read_bytes(path))
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not text, or is cut short. Save it as UTF-8.") from None
+    if not encoding.startswith("utf"):
+        logger.warning(
+            "%s is not UTF-8, and is read as Western European text. If names come out garbled, "
+            "save it as UTF-8.",
+            path,
+        )
+    return re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
 
 
 def read_ascii(path: str | PathLike[str]) -> str:

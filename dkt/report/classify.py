@@ -7,6 +7,7 @@ import pandas as pd
 
 from dkt.io.text import some
 from dkt.report.classify_figures import (
+    EXTREMES,
     plot_class_accuracy,
     plot_learning_curves,
     readable_names,
@@ -49,13 +50,14 @@ def write_report(run: Run) -> Path:
     for setting in (name for name in _SETTINGS if name in set(results["setting"])):
         own = [row for row in classes if row["setting"] == setting]
         splits = results[results["setting"] == setting].groupby("split")
+        height = 1.2 + 0.2 * min(len(own), 2 * EXTREMES)
         settings.append(
             {
                 "name": setting,
                 "tables": [_paper_table(rows) for _, rows in splits],
                 "classes": len(own),
                 "method": own[0]["method"] if own else None,
-                "chart": svg(plot_class_accuracy, run, setting, height=4.2) if own else None,
+                "chart": svg(plot_class_accuracy, run, setting, height=height) if own else None,
             }
         )
     return write_page(
@@ -90,8 +92,13 @@ def _paper_table(results: pd.DataFrame) -> dict[str, Any]:
         row = {"method": method, "variant": variant, "words": words}
         families.setdefault(family, []).append(row | values.loc[method, variant].to_dict())
     best = {name: (v.min() if name.startswith("top") else v.max()) for name, v in values.items()}
-    split, count = results["split"].iloc[0], results["n"].max()
-    return {"split": split, "n": count, "families": families, "best": best}
+    return {
+        "split": results["split"].iloc[0],
+        "n": results["n"].max(),
+        "variants": set(results["variant"]),
+        "families": families,
+        "best": best,
+    }
 
 
 def _unseen_classes(run: Run, classes: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -32,7 +32,7 @@ def write_page(run: Run, template: str, **contents: object) -> Path:
     templates.filters |= {"jpeg": _jpeg, "number": _number, "setting": _setting}
     folder = Path(run).absolute()
     record = json.loads((folder / "settings.json").read_bytes())
-    text = templates.get_template(template).render(name=folder.name, record=record, **contents)
+    text = templates.get_template(template).render(folder=folder, record=record, **contents)
     draft = folder / ".report.html.partial"
     draft.write_text(text, encoding="utf-8", errors="replace")
     return draft.replace(folder / "report.html")

@@ -60,6 +60,14 @@ def test_a_data_frame_reads_like_a_file():
     assert read_table(frame, COLUMNS).to_numpy().tolist() == [["a.jpg", "7"], ["", "8"]]
 
 
+def test_spaces_separate_only_where_they_do_so_on_every_line(saved):
+    def read(text):
+        return read_table(saved(text), COLUMNS, optional=["label"], headerless=True)["path"]
+
+    assert read("a.jpg 7\nb.jpg 8\n").tolist() == ["a.jpg", "b.jpg"]
+    assert read("a 1.jpg\nb.jpg\n").tolist() == ["a 1.jpg", "b.jpg"]
+
+
 def test_a_value_that_is_also_a_column_name_stays_a_value(saved):
     table = read_table(saved("a.jpg,bottle\nb.jpg,label\n"), COLUMNS, headerless=True)
     assert table["label"].tolist() == ["bottle", "label"]

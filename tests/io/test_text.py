@@ -16,9 +16,23 @@ def test_text_is_read_as_editors_and_excel_save_it(tmp_path, text, encoding):
     assert read_text(tmp_path / "list.txt") == text
 
 
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\r\ufeff")))
+@example("zebra,1,\u22120.25\n")
+def test_utf_8_is_never_taken_for_another_encoding(tmp_path_factory, text):
+    path = tmp_path_factory.getbasetemp() / "unicode.txt"
+    path.write_bytes(text.encode())
+    assert read_text(path) == text
+
+
+def test_a_legacy_encoding_is_not_guessed_at_in_silence(tmp_path, caplog):
+    (tmp_path / "legacy.csv").write_text("class\n汽车\n", "gbk")
+    read_text(tmp_path / "legacy.csv")
+    assert "legacy.csv is not UTF-8" in caplog.text
+
+
 def test_what_cannot_be_read_is_named(tmp_path):
-    (tmp_path / "legacy.csv").write_text("class,legs\nкошка,4\nсобака,4\n", "cp1251")  # noqa: RUF001
-    for name, cause in ("legacy.csv", "Save it as UTF-8"), ("no", "not exist"), (".", "a folder"):
+    (tmp_path / "cut").write_bytes("text".encode("utf-16")[:-1])
+    for name, cause in ("cut", "Save it as UTF-8"), ("no", "not exist"), (".", "a folder"):
         with pytest.raises(InputError, match=cause):
             read_text(tmp_path / name)
 

@@ -1,0 +1,91 @@
+import shutil
+
+import pandas as pd
+import pytest
+from selenium.webdriver.common.by import By
+
+import dkt
+from dkt.report.detect import write_report
+from tests.classify import zoo
+from tests.cluster.test_dashboard import open_browser
+from tests.conftest import require
+from tests.study.layouts import SIGN
+
+FAULTS = """
+const images = [...document.images];
+return {
+    scripts: document.scripts.length,
+    fetched: performance.getEntriesByType("resource").length,
+    outside: images.filter(image => !image.src.startsWith("data:")).length,
+    broken: images.filter(image => !image.naturalWidth).length,
+    overflow: document.documentElement.scrollWidth - document.documentElement.clientWidth,
+};
+"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    require(shutil.which("chromedriver"), "needs Debian's chromium and chromium-driver")
+    with open_browser() as browser:
+        yield browser
+
+
+def shown(browser, run, selector):
+    """Open a report, check that it stands alone and fits, and return some elements' texts."""
+    browser.get((run / "report.html").as_uri())
+    assert not any(browser.execute_script(FAULTS).values()), browser.execute_script(FAULTS)
+    return [element.text for element in browser.find_elements(By.CSS_SELECTOR, selector)]
+
+
+def test_the_detect_report_has_table_1_and_every_section(browser, detect_run):
+    ap = pd.read_csv(detect_run / "results.csv").query("metric == 'ap50'")["value"]
+    cells = shown(browser, detect_run, "#results ~ .scroll td")
+    assert cells[:2] + cells[3:7] == [SIGN, "9", *(f"{value:.1f}" for value in ap)]
+    assert len(shown(browser, detect_run, ".words tr")) == 3
+    for selector, least in (
+        (".chart img", 3),
+        (".templates img", 2),
+        (".small img", 2),
+        (".scenes img", 8),
+    ):
+        assert len(shown(browser, detect_run, selector)) >= least
+
+
+def test_the_classify_report_has_the_papers_tables_and_each_unseen_class(browser, classify_run):
+    values = pd.read_csv(classify_run / "results.csv").query(
+        "setting == 'sharing' and method == 'one-vs-all' and split == 'test'"
+    )
+    values = values.query("variant == 'default'").set_index("metric")["value"]
+    cell = f"{values['top1-error']:.1f} ({values['top1-hierarchical']:.2f})"
+    assert shown(browser, classify_run, "#sharing ~ .row td")[2] == cell
+    headings = shown(browser, classify_run, "#unseen ~ h3")
+    assert {heading.split(" n0")[0] for heading in headings} == {"lemon", "German shepherd"}
+    assert len(shown(browser, classify_run, ".small img")) == 16
+    assert "Hierarchy" in shown(browser, classify_run, "#unseen ~ dl dt")
+
+
+def test_names_of_classes_and_traits_stay_text(browser, tmp_path):
+    names = {"a0": "=1+1", "a1": "$^$ 猫", "a3": "<script>alert(1)</script>", "b2": "../x"}
+    traits = zoo.TRAITS.rename(index=names, columns=lambda name: f"<img src={name}>")
+    features, labels = zoo.sample(15, 0)
+    dkt.run_classify_study(
+        (features, [names.get(label, label) for label in labels]),
+        tmp_path,
+        withhold=[names["a3"], names["b2"]],
+        knowledge=dkt.Knowledge(attributes=traits, wordnet=zoo.WORDNET),
+        training=zoo.QUICK,
+    )
+    text = " ".join(shown(browser, tmp_path, "#unseen ~ *"))
+    assert all(name in text for name in (names["a3"], names["b2"], "<img src=trait"))
+
+
+def test_a_report_can_be_made_when_the_pictures_are_gone(browser, detect_run, tmp_path):
+    run = shutil.copytree(detect_run, tmp_path / "run", ignore=shutil.ignore_patterns("work"))
+    pool = detect_run.parent / "pool"
+    away = pool.rename(tmp_path / "pool")
+    try:
+        write_report(run)
+    finally:
+        away.rename(pool)
+    assert not shown(browser, run, ".small img")
+    assert shown(browser, run, ".scenes img")
