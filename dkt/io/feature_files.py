@@ -104,12 +104,13 @@ def read_feature_set(
     except InputError:
         raise
     except _UNREADABLE as error:
-        if "allow_pickle" in str(error):
+        if "Object arrays" in str(error):
             raise InputError(
                 f"{where} holds pickled objects, which are not safe to load. Save it with "
                 "numpy.savez, and the labels as text: labels.astype(str)."
             ) from None
-        raise InputError(f"{where} cannot be read as features ({error}).") from None
+        cause = "it is not NumPy's format" if "pickled" in str(error) else error
+        raise InputError(f"{where} cannot be read as features ({cause}). Save it again.") from None
     if features is None:
         raise InputError(f"{where} has no array named features. It has: {some(arrays)}.")
     if split and lists["split"] is None:

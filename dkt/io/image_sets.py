@@ -98,6 +98,8 @@ def _from_table(
             f"{where} lists images that do not exist, such as {probes[0]}. Give paths relative to "
             "the table, or give the images' folder and this table as its labels."
         )
+    if "label" not in table:
+        logger.warning("%s has no column named label or class, so no image is labelled.", where)
     return _image_set(where, refs, table.get("label", [""] * len(refs)), table.get("group"))
 
 
@@ -143,8 +145,9 @@ def _with_labels(
     meta: str | Path | None,
 ) -> ImageSet:
     """Label a folder's images from a file, and leave out those that it does not mention."""
-    names, cells = sorted(refs), read_rows(path, spaces=True)
-    if cells and len(cells[0]) == 1 and not (split or group):
+    names, cells = sorted(refs), read_rows(path)
+    words = cells[-1][0].lower().split() if cells and len(cells[0]) == 1 else []
+    if words and not (words[0].endswith(SUFFIXES) or split or group):  # one label a line
         labels = read_label_list(path)
         if len(labels) != len(names):
             raise InputError(
@@ -179,11 +182,14 @@ def _read_labels(
 ) -> pd.DataFrame:
     """A table's path column and, if it has them, its label and group; one row an image."""
     columns = {"path": (*PATH_HEADERS, "image id", "id"), "label": LABEL_HEADERS}
-    columns |= {group or "group": (), "split": ("set", "subset")}
+    extras = {group or "group": (), "split": ("set", "subset")}
     optional = ["label", *([] if group else ["group"]), *([] if split else ["split"])]
-    table = read_table(source, columns, optional=optional, headerless=not (group or split))
-    if len(table) and table.index[0] == 1 and table.shape[1] > 3:  # no header says what these are
-        table = table[["path", "label"]]
+    try:
+        table = read_table(source, columns | extras, optional=optional)
+    except InputError:
+        if group or split:
+            raise
+        table = read_table(source, columns, optional=optional, headerless=True)
     if group:
         table = table.assign(group=table[group])
     if split:

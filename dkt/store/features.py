@@ -107,6 +107,14 @@ class FeatureStore:
         """Read float16 (rows, features), or refuse a chunk that is missing or damaged."""
         return _read_chunk(self.path, "features", self._features, (index, 0))
 
+    def read_rows(self, rows: np.ndarray) -> np.ndarray:
+        """Read float16 (len(rows), features), each chunk that holds some of them once."""
+        features = np.empty((len(rows), self.shape[1]), np.float16)
+        chunks, places = np.divmod(rows, self.chunk_rows)
+        for chunk in np.unique(chunks):
+            features[chunks == chunk] = self.read_chunk(int(chunk))[places[chunks == chunk]]
+        return features
+
     def to_dask(self) -> da.Array:
         """All rows as a lazy float16 array, a chunk of the store a block."""
         name = f"read-features-{self.fingerprint}"

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Collection
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +10,18 @@ import numpy as np
 
 from dkt.classify.features import from_arrays, from_images
 from dkt.classify.features.base import Encoder, ImageEncoder
-from dkt.classify.features.codebook import Codebook, block_columns, check_kind
-from dkt.classify.features.encoders import load_encoder
+from dkt.classify.features.codebook import block_columns, check_kind
+from dkt.classify.features.encoders import check_store, given_encoder, warn_of_leak
 from dkt.classify.features.network import Network
 from dkt.classify.features.scaling import Scaling
 from dkt.classify.features.sets import AnySet, known_rows, mixing_order, read_set
 from dkt.cluster.outputs import locked
-from dkt.cluster.plans import Plan, admit, seconds_of
+from dkt.cluster.plans import Plan, admit
 from dkt.errors import InputError
 from dkt.io.feature_files import FeatureSet
 from dkt.io.image_sets import ImageSet
 from dkt.io.row_lists import RowList
-from dkt.io.text import fold, some
+from dkt.io.text import some
 from dkt.store import features as stores
 from dkt.store.features import CHUNK_ROWS, FeatureStore
 
@@ -68,9 +68,9 @@ def extract_features(
     """
     found, out = read_set(source, labels=labels, split=split, groups=groups), Path(out).absolute()
     if isinstance(found, FeatureStore):
-        _check_store(found, codebook, withhold, kind, encoder)
+        check_store(found, codebook, withhold, kind, encoder)
         return found
-    chosen = _given_encoder(found, codebook, kind, encoder)
+    chosen = given_encoder(found, codebook, kind, encoder)
     admit(out, *_plans(found, out, chosen, check_kind(kind)))
     found = found.take(mixing_order(found.rows, seed))
     folder = stores.claim_store(out, overwrite=overwrite)
@@ -83,7 +83,7 @@ def extract_features(
                 )
             else:
                 chosen = from_arrays.fit_to_features(known)
-        _warn_of_leak(chosen, withhold, codebook)
+        warn_of_leak(chosen, withhold, codebook)
         if not overwrite:
             _protect(out, found.rows, chosen)
         good, digests = _write(found, chosen, out, folder / "chunks")
@@ -102,9 +102,7 @@ def plan_extraction(
     """What `extract_features` will need."""
     if isinstance(found, FeatureStore):
         return []
-    return _plans(
-        found, Path(out), _given_encoder(found, codebook, kind, encoder), check_kind(kind)
-    )
+    return _plans(found, Path(out), given_encoder(found, codebook, kind, encoder), check_kind(kind))
 
 
 def planned_blocks(
@@ -113,7 +111,7 @@ def planned_blocks(
     """The blocks that the set's features will have, for planning the stages that follow."""
     if isinstance(found, FeatureStore):
         return found.blocks
-    return _blocks(found, _given_encoder(found, None, kind, encoder), check_kind(kind))
+    return _blocks(found, given_encoder(found, None, kind, encoder), check_kind(kind))
 
 
 def _blocks(found: ImageSet | FeatureSet, chosen: Encoder | None, kind: str) -> dict[str, slice]:
@@ -122,21 +120,20 @@ def _blocks(found: ImageSet | FeatureSet, chosen: Encoder | None, kind: str) -> 
     return chosen.blocks if chosen else block_columns(kind)
 
 
+def _chunk_rows(found: ImageSet | FeatureSet) -> int:
+    return CHUNK_ROWS if isinstance(found, ImageSet) else from_arrays.rows_a_chunk(found.width)
+
+
 def _plans(
     found: ImageSet | FeatureSet, out: Path, chosen: Encoder | None, kind: str
 ) -> list[Plan]:
     width = max(block.stop for block in _blocks(found, chosen, kind).values())
-    size = CHUNK_ROWS if isinstance(found, ImageSet) else from_arrays.rows_a_chunk(width)
+    size = _chunk_rows(found)
     written = stores.count_chunks(out)
     tasks = max(0, -(-len(found.rows) // size) - written)
     count, chunk = max(0, len(found.rows) - written * size), 2 * size * width
     if isinstance(found, FeatureSet):
-        probe = found.take(np.argsort(found.positions)[:CHUNK_ROWS])
-
-        def seconds() -> float:  # an import takes about as long as two fits to the same rows
-            fit = seconds_of(lambda: from_arrays.fit_to_features(probe))
-            return 2 * fit * count / len(probe.rows)
-
+        seconds = partial(from_arrays.seconds_to_import, found, count)
         return [Plan("import", count, "rows", 1, 0, 2 * tasks * chunk, seconds)]
 
     assert chosen is None or isinstance(chosen, ImageEncoder)
@@ -150,65 +147,6 @@ def _plans(
         disk = sample * from_images.DESCRIPTORS_AN_IMAGE * 384 * 2
         plans.insert(0, Plan("codebook", sample, "images", 1, 0, disk, lambda: each() * sample))
     return plans
-
-
-def _given_encoder(
-    found: ImageSet | FeatureSet, codebook: str | Path | None, kind: str | None, encoder: str | None
-) -> Encoder | None:
-    """The encoder that the options name, if it suits the set; None if one has to be fitted."""
-    if kind and encoder:
-        raise InputError(f"Features are either {kind} or from {encoder}. Ask for one of them.")
-    if codebook is None:
-        if isinstance(found, FeatureSet) and (kind or encoder):
-            raise InputError(f"{found.source} holds features, but {kind or encoder} needs images.")
-        return Network.named(encoder) if encoder else None
-    chosen = load_encoder(codebook)
-    if chosen is None:
-        raise InputError(f"{codebook} has no codebook, so it goes only with a feature store.")
-    if isinstance(found, ImageSet) != isinstance(chosen, ImageEncoder):
-        has, needs = (
-            ("images", "features") if isinstance(found, ImageSet) else ("features", "images")
-        )
-        raise InputError(
-            f"{found.source} holds {has}, but {codebook} was made from {needs}. Give {needs} too."
-        )
-    if isinstance(found, FeatureSet) and found.width != chosen.width:
-        raise InputError(
-            f"{found.source} has {found.width:,} features a row, but {codebook} has "
-            f"{chosen.width:,}. Make both in the same way."
-        )
-    _check_options(chosen, codebook, kind, encoder)
-    return chosen
-
-
-def _check_store(
-    store: FeatureStore,
-    codebook: str | Path | None,
-    withhold: Collection[str],
-    kind: str | None,
-    encoder: str | None,
-) -> None:
-    own = load_encoder(store.path)
-    if codebook is not None:
-        wanted = load_encoder(codebook)
-        if (own and own.fingerprint) != (wanted and wanted.fingerprint):
-            raise InputError(
-                f"{store.path} was made with another codebook than {codebook}, so their features "
-                f"cannot be compared. Make it again with --codebook {codebook}."
-            )
-    _check_options(own, store.path, kind, encoder)
-    if own:
-        _warn_of_leak(own, withhold, store.path)
-
-
-def _check_options(
-    made: Encoder | None, path: object, kind: str | None, encoder: str | None
-) -> None:
-    """Refuse a request for other features than those that `path` has settled."""
-    if (kind and not (isinstance(made, Codebook) and made.kind == check_kind(kind))) or (
-        encoder and not (made and made.fingerprint == Network.named(encoder).fingerprint)
-    ):
-        raise InputError(f"{path} has other features than {kind or encoder}. Omit that option.")
 
 
 def _protect(out: Path, rows: RowList, chosen: Encoder) -> None:
@@ -229,23 +167,12 @@ def _protect(out: Path, rows: RowList, chosen: Encoder) -> None:
 def _write(
     found: ImageSet | FeatureSet, chosen: Encoder, out: Path, folder: Path
 ) -> tuple[np.ndarray, np.ndarray]:
-    size = CHUNK_ROWS if isinstance(found, ImageSet) else from_arrays.rows_a_chunk(found.width)
-    stores.begin_store(out, found.rows, chosen.blocks, size, chosen.to_dataset())
+    stores.begin_store(out, found.rows, chosen.blocks, _chunk_rows(found), chosen.to_dataset())
     if isinstance(found, ImageSet):
         assert isinstance(chosen, ImageEncoder)
         return from_images.write_images(found, chosen, out, folder)
     assert isinstance(chosen, Scaling)
     return from_arrays.write_arrays(found, chosen, out, folder)
-
-
-def _warn_of_leak(chosen: Encoder, withhold: Collection[str], path: object) -> None:
-    withheld = set(map(fold, withhold))
-    if seen := [name for name in chosen.classes if fold(name) in withheld]:
-        logger.warning(
-            "The %s of %s was fitted on withheld classes (%s), which may flatter zero-shot "
-            "results. Make the features with the same --withhold.",
-            *(chosen.tag, path, some(seen)),
-        )
 
 
 def _warn_of_lost_classes(found: ImageSet | FeatureSet, good: np.ndarray) -> None:

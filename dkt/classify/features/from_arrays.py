@@ -1,5 +1,6 @@
 """The import of users' own features: checked, scaled and mixed, in bounded memory."""
 
+import io
 import logging
 import tempfile
 from collections.abc import Callable
@@ -12,6 +13,7 @@ import numpy as np
 from dkt.classify.features.scaling import Scaling, fit_scaling
 from dkt.classify.features.sets import classes_of
 from dkt.cluster.parts import Arrays
+from dkt.cluster.plans import seconds_of
 from dkt.cluster.stage import Stage
 from dkt.errors import InputError
 from dkt.io.feature_files import FeatureSet
@@ -50,6 +52,10 @@ def write_arrays(
     scratch file, from which single rows are cheap to fetch.
     """
     good, digests = _check(features)
+    if not good.all():
+        names = features.rows.names[~good][np.argsort(features.positions[~good])]
+        message = "%s: left out rows with NaN or infinite features: %s."
+        logger.warning(message, features.source, some(names, 10))
     count, size = len(good), rows_a_chunk(features.width)
     with (
         Stage("import", folder, scaling.fingerprint, noun="rows", total=count) as stage,
@@ -64,6 +70,14 @@ def write_arrays(
     return good, digests
 
 
+def seconds_to_import(features: FeatureSet, count: int) -> float:
+    """Estimate the time for `count` rows, from checking and scaling the first few."""
+    probe = features.take(np.argsort(features.positions)[:CHUNK_ROWS])
+    scaling = fit_to_features(probe)
+    seconds = seconds_of(lambda: _spill(probe, scaling, _check(probe)[0], io.BytesIO()))
+    return seconds * count / len(probe.rows)
+
+
 def _check(features: FeatureSet) -> tuple[np.ndarray, np.ndarray]:
     """Which rows are finite, and the digest of each."""
     good, digests = np.empty(len(features.rows), bool), np.empty(len(features.rows), np.uint64)
@@ -71,10 +85,6 @@ def _check(features: FeatureSet) -> tuple[np.ndarray, np.ndarray]:
         good[rows] = np.isfinite(slab).all(axis=1)
         digests[rows] = np.fromiter(map(digest_of, slab), np.uint64, len(rows))
     _refuse_if_mostly_bad(features, good)
-    if not good.all():
-        names = features.rows.names[~good][np.argsort(features.positions[~good])]
-        message = "%s: left out rows with NaN or infinite features: %s."
-        logger.warning(message, features.source, some(names, 10))
     return good, digests
 
 

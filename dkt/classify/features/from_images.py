@@ -48,7 +48,7 @@ def fit_codebook(known: ImageSet, kind: str, seed: int, folder: Path) -> Codeboo
     """Fit a codebook to descriptors of the first of the `known` images, which are mixed."""
     sample = known.take(np.arange(min(len(known.rows), SAMPLE_IMAGES)))
     sampling = choose_sampling(sample)
-    units = _units(sample, _SAMPLE_UNIT)
+    units = image_units(sample, _SAMPLE_UNIT)
     identity = [unit.identity for unit in units]
     with Stage("codebook", folder, [kind == "bow", sampling, seed]) as stage:
         if (arrays := stage.saved(identity)) is None:
@@ -82,7 +82,7 @@ def write_images(
     count = len(images.rows)
     units = [
         Unit(unit.name, unit.items, unit.identity, [chunk_file(out, index)])
-        for index, unit in enumerate(_units(images, CHUNK_ROWS))
+        for index, unit in enumerate(image_units(images, CHUNK_ROWS))
     ]
     good, digests = np.zeros(count, bool), np.zeros(count, np.uint64)
     problems: list[str] = []
@@ -112,7 +112,8 @@ def seconds_an_image(images: ImageSet, encoder: ImageEncoder | None, kind: str) 
         return seconds_of(lambda: list(_encoded(encoder, items, []))) / len(items)
 
 
-def _units(images: ImageSet, size: int) -> list[Unit]:
+def image_units(images: ImageSet, size: int) -> list[Unit]:
+    """Cut the images into units, each of which changes its identity if one of its files does."""
     units = []
     for start in range(0, len(images.rows), size):
         names, refs = images.rows.names[start : start + size], images.refs[start : start + size]

@@ -1,0 +1,57 @@
+"""The driver's time and memory to list 1,260,000 images and plan their extraction."""
+
+import os
+import resource
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.timing import data_folder
+from dkt.classify.features.extract import plan_extraction
+from dkt.classify.features.from_images import image_units
+from dkt.classify.features.sets import mixing_order, read_set
+from dkt.io.images import list_images
+from dkt.store.features import CHUNK_ROWS
+
+CLASSES, IMAGES = 1000, 1260
+
+
+def make_tree(root):
+    """Lay out ILSVRC's training set, each class as hard links to one real photo."""
+    photos = list_images(data_folder() / "voc2007")
+    for number in range(CLASSES):
+        wnid = f"n{number:08d}"
+        (root / wnid).mkdir(parents=True)
+        first = shutil.copyfile(photos[number], root / wnid / f"{wnid}_0.JPEG")
+        for image in range(1, IMAGES):
+            os.link(first, f"{root}/{wnid}/{wnid}_{image}.JPEG")
+
+
+def timed(title, function):
+    start = time.process_time()
+    result = function()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    print(f"{title:44} {time.process_time() - start:6.1f} s   peak memory {peak:.2f} GB")
+    return result
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder, "train")
+        make_tree(root)
+        images = timed(f"List {CLASSES * IMAGES:,} images", lambda: read_set(root))
+        plans = timed("Plan", lambda: plan_extraction(images, Path(folder, "out.zarr")))
+        mixed = timed("Mix the rows", lambda: images.take(mixing_order(images.rows, 0)))
+        units = timed(
+            "Make units, with each file's size and time", lambda: image_units(mixed, CHUNK_ROWS)
+        )
+        plan = plans[-1]
+        hours = plan.estimate() / 3600
+        print(
+            f"{len(units):,} tasks, {plan.disk / 1e9:.0f} GB, an estimated {hours:.0f} core-hours"
+        )
+
+
+if __name__ == "__main__":
+    main()

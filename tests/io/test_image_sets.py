@@ -1,0 +1,184 @@
+import os
+import shutil
+import tarfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dkt.errors import InputError
+from dkt.io.image_sets import read_image_set
+from dkt.io.images import read_image
+from dkt.io.row_lists import categories
+from tests.io.photos import make_classes, save
+
+CLEAN = {f"{name}/{i}.png": name for name in ("diagonal", "level", "upright") for i in (0, 1)}
+
+
+def labelled(images):
+    names = [*images.classes, None]
+    return dict(zip(images.rows.names, np.array(names)[images.rows.labels], strict=True))
+
+
+def pack(archive, folder, inside="."):
+    archive.parent.mkdir(exist_ok=True)
+    with tarfile.open(archive, "w") as tar:
+        tar.add(folder, inside)
+    return archive
+
+
+@pytest.fixture
+def root(tmp_path):
+    return make_classes(tmp_path / "train", 2)
+
+
+def test_a_folder_a_class(root):
+    assert labelled(read_image_set(root)) == CLEAN
+    assert labelled(read_image_set(f"{root}/")) == CLEAN
+    assert labelled(read_image_set(f"file://{root}")) == CLEAN
+
+
+def test_empty_classes_and_loose_images_are_reported(root, caplog):
+    (root / "empty").mkdir()
+    save(root / "loose.png")
+    assert labelled(read_image_set(root)) == CLEAN | {"loose.png": None}
+    assert "no images: empty" in caplog.text
+    assert "1 images are in no class's folder" in caplog.text
+
+
+def test_names_that_are_not_text(tmp_path):
+    save(tmp_path / os.fsdecode(b"caf\xe9/\xff.png"))
+    images = read_image_set(tmp_path)
+    assert labelled(images) == {r"caf\udce9/\udcff.png": r"caf\udce9"}
+    assert read_image(images.refs[0]).shape == (28, 28, 3)
+
+
+def test_tiny_imagenet_as_distributed(tmp_path):
+    for name in ("train/n1/images/a", "train/n2/images/b", "val/images/v_0", "test/images/t_0"):
+        save(tmp_path / f"{name}.JPEG")
+    (tmp_path / "train/n1/n1_boxes.txt").write_text("a.JPEG\t0\t0\t9\t9\n")
+    (tmp_path / "val/val_annotations.txt").write_text("v_0.JPEG\tn2\t0\t32\t44\t62\n")
+    assert read_image_set(tmp_path, split="train").classes == ("n1", "n2")
+    val = read_image_set(tmp_path, split="Val")
+    assert (labelled(val), val.rows.groups) == ({"images/v_0.JPEG": "n2"}, None)
+    assert labelled(read_image_set(tmp_path / "test")) == {"images/t_0.JPEG": None}
+    with pytest.raises(InputError, match=r"holds splits \(test, train, val\)"):
+        read_image_set(tmp_path)
+
+
+def test_tar_files_are_read_in_place(root, tmp_path):
+    for folder in root.iterdir():
+        pack(tmp_path / "tars" / f"{folder.name}.tar", folder)
+    nested = pack(tmp_path / "all.tar", tmp_path / "tars")
+    for source in (tmp_path / "tars", nested, pack(tmp_path / "one.tar", root, "train")):
+        images = read_image_set(source)
+        assert labelled(images) == CLEAN
+        for name, ref in zip(images.rows.names, images.refs, strict=True):
+            assert np.array_equal(read_image(ref), read_image(root / name))
+
+
+def test_a_cut_tar_file_is_named(root, tmp_path):
+    archive = pack(tmp_path / "tars" / "level.tar", root / "level")
+    archive.write_bytes(archive.read_bytes()[:4000])
+    with pytest.raises(InputError, match=r"level\.tar is not a whole"):
+        read_image_set(tmp_path / "tars")
+
+
+def test_ilsvrc_validation_folder(tmp_path, data):
+    for number in (2, 1, 3):
+        save(tmp_path / "val" / f"ILSVRC2010_val_{number:08d}.JPEG")
+    truth, meta = tmp_path / "truth.txt", data / "ilsvrc2010" / "meta.mat"
+    truth.write_text("1\n1000\n1\n")
+    named = labelled(read_image_set(tmp_path / "val", labels=truth, meta=meta))
+    assert named["ILSVRC2010_val_00000001.JPEG"] == named["ILSVRC2010_val_00000003.JPEG"]
+    assert named["ILSVRC2010_val_00000001.JPEG"] == "n07711080"
+    shutil.copy(meta, tmp_path)
+    assert labelled(read_image_set(tmp_path / "val", labels=truth)) == named
+    truth.write_text("1\n2\n")
+    with pytest.raises(InputError, match=r"has 2 labels, but .* has 3 images"):
+        read_image_set(tmp_path / "val", labels=truth)
+
+
+@pytest.mark.parametrize(
+    ("head", "line"),
+    [
+        ("path,label\n", "{path},{label}\n"),
+        ("", "{path},{label}\n"),
+        ("", "{path} {label}\n"),
+        ("Our photos\n\nSpecies;File Name\n", "{label};./{path}\r\n\r\n"),
+        ("PATH\tCLASS\n", "{windows}\t {label}\n{windows}\t{label}\n"),
+    ],
+)
+def test_tables_as_people_save_them(root, head, line):
+    lines = [line.format(path=p, windows=p.replace("/", "\\"), label=c) for p, c in CLEAN.items()]
+    (root / "list.csv").write_text(head + "".join(reversed(lines)))
+    images = read_image_set(root / "list.csv")
+    assert labelled(images) == CLEAN
+    assert images.refs[0] == str(root / "diagonal/0.png")
+    assert labelled(read_image_set(root, labels=root / "list.csv")) == CLEAN
+
+
+def test_groups_and_splits(root):
+    table = pd.DataFrame({"path": list(CLEAN), "label": list(CLEAN.values())})
+    table = table.assign(camera=["a", "A1", "b", "", "b", "a"], split=["train"] * 5 + ["Test"])
+    table.to_csv(root / "list.csv", index=False)
+    expected = ["a", "A1", "b", "level/1.png", "b"]
+    images = read_image_set(root / "list.csv", groups="Camera", split="train")
+    assert images.rows.groups.tolist() == expected
+    assert read_image_set(root, groups=root / "list.csv").rows.groups.tolist() == [*expected, "a"]
+    with pytest.raises(InputError, match=r"no split 'val'. It has: Test, train"):
+        read_image_set(root / "list.csv", split="val")
+    with pytest.raises(InputError, match="no column named site"):
+        read_image_set(root / "list.csv", groups="site")
+
+
+def test_one_label_a_line(root, tmp_path):
+    (tmp_path / "labels.txt").write_text("Class\nred kite\n\nbarn owl\n")
+    images = read_image_set(root / "level", labels=tmp_path / "labels.txt")
+    assert labelled(images) == {"0.png": "red kite", "1.png": "barn owl"}
+
+
+def test_labels_find_images_by_their_bare_names(tmp_path, caplog):
+    for name in ("x/A.JPG", "x/b.png", "x/c.png"):
+        save(tmp_path / name)
+    (tmp_path / "labels.csv").write_text("id,label\na,1.0\nb,1\nd,2\n")
+    images = read_image_set(tmp_path, labels=tmp_path / "labels.csv")
+    assert labelled(images) == {"x/A.JPG": "1", "x/b.png": "1"}
+    assert "no image is called d" in caplog.text
+    assert "lacks: x/c.png" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("path,label\nlevel/0.png,a\nlevel/0.png,b\n", "line 3: level/0.png already has another"),
+        ("path,label\nelsewhere/0.png,a\n", "images that do not exist"),
+        ("path,label\n", "holds no images"),
+    ],
+)
+def test_faulty_tables(root, text, message):
+    (root / "list.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_image_set(root / "list.csv")
+
+
+def test_a_table_without_labels_says_so(root, caplog):
+    (root / "list.csv").write_text("path,kind of animal\nlevel/0.png,a\n")
+    assert labelled(read_image_set(root / "list.csv")) == {"level/0.png": None}
+    assert "no column named label" in caplog.text
+
+
+def test_spellings_of_one_class_are_joined():
+    codes, names = categories(["Café", "café", "cafe\u0301 ", None, 3.0, "3", " ", "a", "A"])
+    assert names == ("3", "A", "a", "café")
+    assert codes.tolist() == [3, 3, 3, -1, 0, 0, -1, 2, 1]
+
+
+@given(st.lists(st.text("aAb .0", max_size=3)), st.randoms())
+def test_classes_do_not_depend_on_the_order_of_rows(labels, random):
+    order = random.sample(range(len(labels)), len(labels))
+    codes, names = categories(labels)
+    shuffled_codes, shuffled_names = categories([labels[i] for i in order])
+    assert (shuffled_names, shuffled_codes.tolist()) == (names, codes[order].tolist())

@@ -1,0 +1,132 @@
+import os
+import struct
+import zlib
+
+import cv2
+import fsspec
+import numpy as np
+import pytest
+from PIL import Image
+
+from dkt.errors import InputError
+from dkt.io.images import image_size, list_images, read_image
+from tests.io.photos import save, stripes
+
+PHOTO = stripes(0.3, 0, (24, 40))
+GREY = PHOTO[..., 0]
+STORED = {
+    1: PHOTO,
+    2: PHOTO[:, ::-1],
+    3: PHOTO[::-1, ::-1],
+    4: PHOTO[::-1],
+    5: PHOTO.swapaxes(0, 1),
+    6: np.rot90(PHOTO),
+    7: PHOTO[::-1, ::-1].swapaxes(0, 1),
+    8: np.rot90(PHOTO, -1),
+}
+
+
+@pytest.mark.parametrize("kind", ["PNG", "TIFF", "WEBP"])
+@pytest.mark.parametrize("orientation", STORED)
+def test_every_orientation_is_made_upright(tmp_path, orientation, kind):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    path = save(tmp_path / "a", STORED[orientation], format=kind, exif=exif, lossless=True)
+    assert np.array_equal(read_image(path), PHOTO)
+    assert image_size(path) == (40, 24)
+
+
+def test_real_exif_files_show_one_scene(data):
+    paths = list_images(data / "odd-files" / "exif")
+    small = [cv2.resize(read_image(p), (20, 15), interpolation=cv2.INTER_AREA) for p in paths]
+    assert [image_size(path) for path in paths] == [(600, 450)] * 4
+    assert np.corrcoef([image.ravel() for image in small]).min() > 0.98
+
+
+@pytest.mark.parametrize(
+    ("pixels", "kind"),
+    [
+        (GREY, "PNG"),
+        (np.dstack([GREY, np.full_like(GREY, 255)]), "PNG"),
+        (GREY * np.uint16(257), "PNG"),
+        (GREY * np.uint16(257), "TIFF"),
+        (GREY * np.uint16(257), "PPM"),
+        (GREY / np.float32(255), "TIFF"),
+    ],
+)
+def test_grey_of_any_depth(tmp_path, pixels, kind):
+    path = save(tmp_path / "a.JPEG", pixels, format=kind)
+    assert np.array_equal(read_image(path), np.dstack([GREY] * 3))
+
+
+def test_16_bit_colour(tmp_path):
+    cv2.imwrite(str(tmp_path / "a.png"), PHOTO[..., ::-1] * np.uint16(257))
+    assert np.array_equal(read_image(tmp_path / "a.png"), PHOTO)
+
+
+def test_cmyk(tmp_path):
+    Image.fromarray(PHOTO).convert("CMYK").save(tmp_path / "a.jpg", quality=100)
+    assert np.abs(read_image(tmp_path / "a.jpg") - PHOTO.astype(int)).max() < 4
+
+
+def test_transparent_parts_are_white(tmp_path):
+    alpha, expected = np.full_like(GREY, 255), PHOTO.copy()
+    alpha[:5], expected[:5] = 0, 255
+    assert np.array_equal(read_image(save(tmp_path / "a", np.dstack([PHOTO, alpha]))), expected)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.gif"])
+def test_palette(tmp_path, name):
+    image = Image.fromarray(np.array([[0, 1, 2]], np.uint8))
+    image.putpalette([200, 0, 0, 0, 100, 0, 9, 9, 9])
+    image.save(tmp_path / name, transparency=2)
+    assert read_image(tmp_path / name).tolist() == [[[200, 0, 0], [0, 100, 0], [255, 255, 255]]]
+
+
+def test_50_megapixels_whole_or_reduced(tmp_path):
+    Image.new("L", (8192, 6144), 90).save(tmp_path / "a.jpg")
+    assert read_image(tmp_path / "a.jpg").shape == (6144, 8192, 3)
+    assert read_image(tmp_path / "a.jpg", at_least=300).shape == (768, 1024, 3)
+
+
+@pytest.mark.filterwarnings("ignore:Image size")
+@pytest.mark.parametrize("side", [16_000, 100_000])
+def test_too_many_pixels_are_refused_from_the_header(tmp_path, side):
+    png = bytearray(save(tmp_path / "a.png").read_bytes())
+    png[16:24] = struct.pack(">II", side, side)
+    png[29:33] = struct.pack(">I", zlib.crc32(png[12:29]))
+    (tmp_path / "a.png").write_bytes(png)
+    with pytest.raises(InputError, match=r"a\.png.*limit of 250,000,000 pixels"):
+        read_image(tmp_path / "a.png")
+
+
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP", "GIF", "BMP", "AVIF"])
+def test_a_damaged_file_is_named(tmp_path, kind):
+    path = save(tmp_path / "cut.img", PHOTO, format=kind)
+    whole = path.read_bytes()
+    for length in (0, 3, 30, len(whole) // 2):
+        path.write_bytes(whole[:length])
+        with pytest.raises(InputError, match=r"cut\.img"):
+            read_image(path)
+
+
+def test_listing_goes_by_content_and_skips_clutter(tmp_path):
+    wanted = ["B.JPEG", "café au lait.png", "deep/er/no-extension", "scan.2020.01"]
+    wanted.append(os.fsdecode(b"\xe9.png"))
+    for name in [*wanted, "._B.JPEG", ".thumbs/a.png", "__MACOSX/a.png"]:
+        save(tmp_path / name)
+    for name in (".DS_Store", "README", "Thumbs.db", "B.xml"):
+        (tmp_path / name).write_text("not an image")
+    (tmp_path / "deep" / "loop").symlink_to(tmp_path)
+    assert list_images(tmp_path) == [str(tmp_path / name) for name in wanted]
+    assert all(read_image(path).shape == (28, 28, 3) for path in list_images(tmp_path))
+
+
+def test_urls(tmp_path):
+    root = f"memory://{tmp_path.name}"
+    with fsspec.open(f"{root}/a/b [1].png", "wb") as file:
+        file.write(save(tmp_path / "a.png", PHOTO).read_bytes())
+    (url,) = list_images(root)
+    assert url == f"{root}/a/b [1].png"
+    assert np.array_equal(read_image(url), PHOTO)
