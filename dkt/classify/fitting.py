@@ -119,7 +119,7 @@ def rehearse(
     """Train without a fifth of the known classes, and tune zero-shot recognition on those."""
     reached = facts.coverage().loc[list(facts.known)].any(axis=1)
     if reached.sum() < FEWEST_TO_REHEARSE:
-        return Tuning()
+        return Tuning(standardise=not paper)
     count = max(2, round(REHEARSAL_SHARE * reached.sum()))
     absent = draw_classes(reached.index[reached].tolist(), count, f"rehearsal {settings.seed}")
     logger.info("Rehearsing zero-shot recognition with %d known classes left out.", count)

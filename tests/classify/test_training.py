@@ -61,7 +61,9 @@ def test_the_paper_preset_yields_to_given_settings(tmp_path):
 def test_classes_that_wordnet_lacks_get_one_vs_all(tmp_path):
     features, labels = zoo.sample(30, 0, ["a0", "b0", "c0"])
     labels = np.char.add("zzq", labels)
-    model = train((features, labels), tmp_path / "model", knowledge=dkt.Knowledge(wordnet=zoo.WORDNET))
+    model = train(
+        (features, labels), tmp_path / "model", knowledge=dkt.Knowledge(wordnet=zoo.WORDNET)
+    )
     assert np.mean(model.predict(features)["class"] == labels) > 0.95
     with pytest.raises(dkt.InputError, match="Nothing is known of qqz"):
         model.with_new_classes(["qqz"]).predict(features)

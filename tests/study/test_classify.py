@@ -58,13 +58,14 @@ def test_no_unseen_or_test_image_reaches_the_zero_shot_model(tmp_path, images):
             options["kind"] = "bow"
         study(train, tmp_path / name / "run", test=test, **options)
         path = tmp_path / name / "run/models/zero-shot"
-        tree = xr.open_datatree(path, engine="zarr", consolidated=False)
-        del tree.attrs["fingerprint"]  # of the whole training store
-        return tree
+        groups = xr.open_groups(path, engine="zarr", consolidated=False)
+        del groups["/"].attrs["fingerprint"]  # of the whole training store
+        return groups
 
     first, second = zero_shot_model("first", 1), zero_shot_model("second", 2)
-    assert {"encoder", "transfer", "knowledge"} <= set(first.children)
-    xr.testing.assert_identical(first, second)
+    assert {"/", "/encoder", "/transfer", "/knowledge"} <= first.keys() == second.keys()
+    for name, group in first.items():
+        xr.testing.assert_identical(group, second[name])
 
 
 @pytest.mark.parametrize("stored", [False, True])

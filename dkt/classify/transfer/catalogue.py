@@ -21,7 +21,12 @@ from dkt.classify.transfer.methods import (
 from dkt.classify.transfer.scores import Scores, Statistics
 from dkt.classify.transfer.table import Table
 
-FAMILIES = ("all-nodes", "attributes:all", "direct:all")
+FAMILIES = (
+    ("all-nodes", "default"),
+    ("inner-nodes", "product"),
+    ("attributes:all", "default"),
+    ("direct:all", "default"),
+)
 """The methods that ``combined`` weighs."""
 
 Methods = dict[tuple[str, str], Method]  # by name and variant
@@ -29,7 +34,7 @@ Methods = dict[tuple[str, str], Method]  # by name and variant
 
 @dataclass(frozen=True)
 class Tuning:
-    """The choices of zero-shot recognition. The defaults are the paper's.
+    """The choices of zero-shot recognition.
 
     Attributes
     ----------
@@ -38,7 +43,7 @@ class Tuning:
     active
         The share of the attributes that a new class is associated with.
     standardise
-        Whether new classes' scores are standardised again after averaging.
+        Whether new classes' scores are standardised again after averaging. The paper's are not.
     shares
         The weight of each of the `FAMILIES` in ``combined``.
     handicaps
@@ -47,8 +52,8 @@ class Tuning:
 
     neighbours: int = 5
     active: float = ACTIVE
-    standardise: bool = False
-    shares: Sequence[float] = (1, 1, 1)
+    standardise: bool = True
+    shares: Sequence[float] = (1, 1, 1, 1)
     handicaps: Mapping[str, float] = field(default_factory=dict)
 
 
@@ -107,9 +112,9 @@ class Catalogue:
         methods = self._hierarchical(classes) | self._attribute_based(classes, self.tuning.active)
         methods = _reaching(methods | self._direct(classes))
         parts = {
-            methods[name, "default"].standardised(self.reference): share
-            for name, share in zip(FAMILIES, self.tuning.shares, strict=True)
-            if (name, "default") in methods
+            methods[key].standardised(self.reference): share
+            for key, share in zip(FAMILIES, self.tuning.shares, strict=True)
+            if key in methods
         }
         if parts:
             methods["combined", "default"] = blend(list(parts), list(parts.values()))

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from dkt.classify.transfer.scores import Scores, spread
 
-Form = Literal["raw", "standard", "by_block", "log_doubled", "leaf_probabilities"]
+Form = Literal["raw", "standard", "by_block", "log_doubled", "both", "leaf_probabilities"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +84,7 @@ def one_vs_all(leaves: int, columns: int, form: Form = "raw") -> Method:
 
 def blend(methods: Sequence[Method], shares: Sequence[float]) -> Method:
     """Return the weighted mean of `methods`, each class's among those that reach it."""
+    methods = _in_one_form(methods)
     weights = np.array([share * m.reached for m, share in zip(methods, shares, strict=True)], "f4")
     totals = weights.sum(axis=0)
     weights /= np.where(totals > 0, totals, 1)
@@ -96,8 +97,22 @@ def blend(methods: Sequence[Method], shares: Sequence[float]) -> Method:
 
 def side_by_side(first: Method, second: Method) -> Method:
     """Return the method that scores the classes of `first`, then those of `second`."""
+    first, second = _in_one_form([first, second])
     weights = sparse.vstack([first.weights, second.weights], format="csr")
     return Method(first.form, weights, np.append(first.offset, second.offset))
+
+
+def _in_one_form(methods: Sequence[Method]) -> Sequence[Method]:
+    """Restate sums and products, if there are both, over the two forms side by side."""
+    if len({method.form for method in methods}) == 1:
+        return methods
+    restated = []
+    for method in methods:
+        blank = sparse.csr_array(method.weights.shape, dtype=np.float32)
+        halves = {"standard": [method.weights, blank], "log_doubled": [blank, method.weights]}
+        weights = sparse.hstack(halves.get(method.form, [method.weights]), format="csr")
+        restated.append(Method("both", weights, method.offset))
+    return restated
 
 
 def _sparse(form: Form, weights: np.ndarray) -> Method:

@@ -71,6 +71,11 @@ class Scores:
         return log_expit(self._log_odds) + np.float32(np.log(2))
 
     @cached_property
+    def both(self) -> np.ndarray:
+        """(rows, 2 x columns): `standard` then `log_doubled`, for blends of sums and products."""
+        return np.hstack([self.standard, self.log_doubled])
+
+    @cached_property
     def leaf_probabilities(self) -> np.ndarray:
         """(rows, leaves): the p(z|x) of equation 3, summing to 1 over the known classes."""
         return softmax(log_expit(self._log_odds[:, : self.leaves]), axis=1)

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dkt.classify.transfer.catalogue import Catalogue, Tuning
+from dkt.classify.transfer.catalogue import FAMILIES, Catalogue, Tuning
 from dkt.classify.transfer.ranking import smooth_error
 from dkt.classify.transfer.scores import Scores
 
 NEIGHBOURS = (5, 3, 10, 20)
 ACTIVE_SHARES = (0.03, 0.015, 0.06)
-FAMILY_SHARES = (1, 3)  # a coarse grid: a rehearsal has few classes to judge by
+FAMILY_SHARES = (1, 2)  # a coarse grid: a rehearsal has few classes to judge by
 
 
 def tune(
@@ -22,11 +22,11 @@ def tune(
     With `paper`, only what the paper lacks is chosen: the shares and the handicaps.
     """
     choices: list[tuple[str, str, Sequence[object]]] = [
-        ("all-nodes", "standardise", (True, False)),
         ("direct:all", "neighbours", NEIGHBOURS),
         ("attributes:all", "active", ACTIVE_SHARES),
-        ("combined", "shares", list(itertools.product(FAMILY_SHARES, repeat=3))[:-1]),
+        ("combined", "shares", list(itertools.product(FAMILY_SHARES, repeat=len(FAMILIES)))[:-1]),
     ]
+    catalogue = catalogue.tuned(standardise=not paper)
     for name, setting, values in choices[-1:] if paper else choices:
         trials = [catalogue.tuned(**{setting: value}) for value in values]
         methods = [trial.zero_shot(classes).get((name, "default")) for trial in trials]

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from dkt import Knowledge
-from dkt.classify.transfer.catalogue import Catalogue, Tuning
+from dkt.classify.transfer.catalogue import FAMILIES, Catalogue, Tuning
 from dkt.classify.transfer.methods import blend, mean_of
 from dkt.classify.transfer.scores import Statistics
 from dkt.classify.transfer.table import Table
@@ -49,7 +49,8 @@ def catalogue(tmp_path_factory):
     ones = np.ones(len(table.kinds), "f4")
     statistics = Statistics(mean=10 * ones, deviation=2 * ones, slope=ones, intercept=0 * ones)
     sample = np.random.default_rng(0).normal(10, 2, (50, len(ones), 1))
-    return Catalogue(facts, table, statistics, sample, np.zeros(50, int), {}, Tuning(neighbours=2))
+    tuning = Tuning(neighbours=2, standardise=False)
+    return Catalogue(facts, table, statistics, sample, np.zeros(50, int), {}, tuning)
 
 
 def score(catalogue, classes, method, variant="default"):
@@ -98,6 +99,16 @@ def test_equation_3_weighs_probabilities_by_the_height_of_the_common_ancestor(ca
 )
 def test_new_classes(catalogue, method, mash, jalapeno):
     assert score(catalogue, NEW, method) == pytest.approx({"mash": mash, "jalapeno": jalapeno})
+
+
+def test_combined_is_a_weighted_mean_of_standardised_methods(catalogue):
+    methods = catalogue.tuned(shares=(1, 2, 3, 4)).zero_shot(NEW)
+    parts = np.array([methods[key](catalogue.reference) for key in FAMILIES])
+    parts = (parts - parts.mean(axis=1, keepdims=True)) / parts.std(axis=1, keepdims=True)
+    expected = np.average(parts, axis=0, weights=[1, 2, 3, 4])
+    np.testing.assert_allclose(
+        methods["combined", "default"](catalogue.reference), expected, atol=1e-5
+    )
 
 
 def test_known_classes_are_handicapped_among_new_ones(catalogue):
