@@ -9,7 +9,7 @@ import numpy as np
 from dkt.classify.svm import kernels
 from dkt.classify.svm.columns import Columns
 from dkt.classify.svm.kernels import BATCH, SLACK, STRIDE, TILE
-from dkt.classify.svm.rows import Rows
+from dkt.classify.svm.rows import Chunked
 
 WIDEST_PANEL = 768  # one panel of a batch then fits a second-level cache of 512 KiB
 CACHE_LINE = 64
@@ -131,21 +131,21 @@ class Block(NamedTuple):
     seen: int
 
 
-def read_batches(rows: Rows, layout: Layout, index: np.ndarray) -> np.ndarray:
+def read_batches(rows: Chunked, layout: Layout, index: np.ndarray) -> np.ndarray:
     """Read the rows at `index` as (batches, panels, BATCH, width), each chunk once."""
     batches = math.ceil(len(index) / BATCH)
     x = aligned((batches, len(layout.spans), BATCH, layout.width), np.uint16)
     x[-1] = 0
     x[:, np.diff(layout.spans)[:, 0] < layout.width] = 0
     chunks, places = np.divmod(index, rows.chunk_rows)
-    by_chunk = np.argsort(index)
+    by_chunk = np.argsort(chunks, kind="stable")
     for slots in np.split(by_chunk, np.flatnonzero(np.diff(chunks[by_chunk])) + 1):
         halves = rows.read_chunk(int(chunks[slots[0]])).view(np.uint16)
         kernels.pack(halves, places[slots], slots, layout.spans, x)
     return x
 
 
-def load_block(rows: Rows, layout: Layout, stretch: Stretch) -> Block:
+def load_block(rows: Chunked, layout: Layout, stretch: Stretch) -> Block:
     """Read a stretch's rows, and take the products of the pairs that may meet one column."""
 
     def batched(values: np.ndarray, filler: int) -> np.ndarray:

@@ -29,10 +29,9 @@ class Columns:
     def of(cls, targets: np.ndarray, counts: np.ndarray, settings: Training) -> Self:
         """Make the columns of a (classes, columns) table, given each class's count of rows."""
         assert settings.step and settings.regularization and settings.balance
-        positives, negatives = counts @ (targets > 0), counts @ (targets < 0)
-        share = negative_share(positives, negatives, settings.balance)
+        share = negative_share(targets, counts, settings.balance)
         # A column's clock runs at the pace of its own rows, so its loss is a mean over those.
-        decay = settings.regularization * settings.step * (positives + negatives) / counts.sum()
+        decay = settings.regularization * settings.step * (counts @ (targets != 0)) / counts.sum()
         rate, weight = (share, 1) if settings.fast else (1, share)
         rules = np.stack(np.broadcast_arrays(settings.step, decay, rate, weight), axis=1)
         return cls(np.ascontiguousarray(np.pad(targets.T, [(0, 0), (0, 1)]), np.int8), rules)
@@ -67,6 +66,14 @@ class Columns:
         return float(met @ counts / counts.sum())
 
 
-def negative_share(positives: np.ndarray, negatives: np.ndarray, balance: float) -> np.ndarray:
-    """Return the weight of a negative row at which they all weigh `balance` times the positives."""
-    return np.minimum(1, balance * np.maximum(positives, 1) / np.maximum(negatives, 1))
+def negative_share(targets: np.ndarray, counts: np.ndarray, balance: float) -> np.ndarray:
+    """Return the weight of a negative row in each column, where a positive weighs 1.
+
+    With k positive classes, the negatives together weigh ``balance / sqrt(k)`` times as much as the
+    positives, though that division never takes them below par. Such a column then ranks held-out
+    rows about as well as with the full balance, and samples far fewer.
+    """
+    positives, negatives = counts @ (targets > 0), counts @ (targets < 0)
+    classes = np.maximum((targets > 0).sum(axis=0), 1)
+    ratio = np.maximum(balance / np.sqrt(classes), min(balance, 1))
+    return np.minimum(1, ratio * np.maximum(positives, 1) / np.maximum(negatives, 1))

@@ -33,8 +33,8 @@ def pack(
     source: np.ndarray, rows: np.ndarray, slots: np.ndarray, spans: np.ndarray, out: np.ndarray
 ) -> None:
     """Copy `rows` of `source` to `slots` of `out`, which is (batches, panels, BATCH, width)."""
-    for n in range(len(rows)):
-        for panel in range(len(spans)):
+    for panel in range(len(spans)):
+        for n in range(len(rows)):
             values = source[rows[n], spans[panel, 0] : spans[panel, 1]]
             place = out[slots[n] // BATCH, panel, slots[n] % BATCH]
             for k in range(len(values)):

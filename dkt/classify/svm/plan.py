@@ -9,9 +9,10 @@ from dkt.classify.svm.blocks import Layout, Stretch, Weights, descend, load_bloc
 from dkt.classify.svm.budget import Budget
 from dkt.classify.svm.columns import Columns
 from dkt.classify.svm.kernels import BATCH
+from dkt.classify.svm.probe import PROBE_CLASSES
 from dkt.classify.svm.rounds import CHECKPOINTS_KEPT
 from dkt.classify.svm.rows import ArrayRows
-from dkt.classify.svm.search import SEARCH_COLUMNS, SEARCH_EPOCHS, starting_point
+from dkt.classify.svm.search import starting_point
 from dkt.classify.svm.settings import Training
 from dkt.classify.svm.wavefront import count_blocks, deal_groups
 from dkt.cluster.plans import Plan, resources, seconds_of
@@ -19,6 +20,7 @@ from dkt.cluster.plans import Plan, resources, seconds_of
 POSITIVE_SHARE = 0.03  # of the classes, assumed for a column that is not one-vs-all
 READ_BYTES_A_SECOND = 1.5e9  # assumed, checksum included
 SAMPLE_COLUMNS = 96
+SEARCH_EPOCHS, SEARCH_CANDIDATES = 25, 4  # a usual search, as if it were one pass
 
 
 def plan_training(
@@ -31,8 +33,11 @@ def plan_training(
     start = starting_point(settings)
     plans = [_plan("train", rows, blocks, classes, min(1, classes / columns), columns, start)]
     if not settings.complete:
-        trials = replace(start, epochs=SEARCH_EPOCHS)
-        plans.insert(0, _plan("search", rows, blocks, classes, 1, SEARCH_COLUMNS, trials))
+        probed = min(classes, PROBE_CLASSES)
+        rows, trials = math.ceil(rows * probed / classes), replace(start, epochs=SEARCH_EPOCHS)
+        search = _plan("search", rows, blocks, probed, 1, SEARCH_CANDIDATES * probed, trials)
+        copy = 2 * rows * max(block.stop for block in blocks.values())
+        plans.insert(0, replace(search, disk=search.disk + copy))
     return plans
 
 

@@ -12,13 +12,12 @@ from dkt.classify.svm.blocks import Layout, Stretch, Weights
 from dkt.classify.svm.budget import Budget, round_rows
 from dkt.classify.svm.columns import Columns
 from dkt.classify.svm.kernels import BATCH
-from dkt.classify.svm.rows import Selection, epoch_draws, epoch_order
+from dkt.classify.svm.rows import ArrayRows, Selection, epoch_draws, epoch_order
 from dkt.classify.svm.validation import Validation
 from dkt.classify.svm.wavefront import Round, sweep, sweep_here
 from dkt.cluster.fingerprints import fingerprint
 from dkt.cluster.stage import Stage
 from dkt.cluster.workers import current_client
-from dkt.store.features import FeatureStore
 
 CHECKPOINTS_KEPT = 2
 
@@ -149,7 +148,7 @@ def _next_round(work: Pass, state: State) -> Round:
 def _advance(work: Pass, this: Round, state: State) -> None:
     """Do a round on the workers that are there now. If one is lost, `state` stays as it was."""
     replicas = [Weights(state.v[i], state.bias[i]) for i in range(work.replicas)]
-    if isinstance(this.rows, FeatureStore) and (client := current_client()):
+    if not isinstance(this.rows, ArrayRows) and (client := current_client()):
         sweep(client, this, replicas)
     else:
         sweep_here(this, replicas)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
@@ -46,7 +47,27 @@ class ArrayRows:
         return self.features[index * self.chunk_rows : (index + 1) * self.chunk_rows]
 
 
+@dataclass(frozen=True)
+class CopiedRows:
+    """Some rows of a store, gathered for a while in a `folder` as chunks of bare float16."""
+
+    folder: Path
+    fingerprint: str
+    blocks: dict[str, slice]
+    chunk_rows: int
+
+    def file(self, index: int) -> Path:
+        """Return the file of one chunk."""
+        return self.folder / f"{self.fingerprint}-{index}.rows"
+
+    def read_chunk(self, index: int) -> np.ndarray:
+        """Return the rows of one chunk, as a store would."""
+        width = max(block.stop for block in self.blocks.values())
+        return np.fromfile(self.file(index), np.float16).reshape(-1, width)
+
+
 Rows = FeatureStore | ArrayRows
+Chunked = Rows | CopiedRows
 
 
 Labelled = tuple[FeatureStore, np.ndarray]  # a store, and its rows' classes in another's numbering
@@ -56,7 +77,7 @@ Labelled = tuple[FeatureStore, np.ndarray]  # a store, and its rows' classes in 
 class Selection:
     """Some of the float16 `rows`, with their classes mixed: the `index` and `labels` of each."""
 
-    rows: Rows
+    rows: Chunked
     index: np.ndarray
     labels: np.ndarray
 

@@ -1,24 +1,28 @@
 """Choosing the settings of a training on held-out rows, cheaply."""
 
-from collections.abc import Callable, Sequence
+import logging
+import math
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 
-from dkt.classify.svm.blocks import Layout
-from dkt.classify.svm.columns import Columns
-from dkt.classify.svm.rounds import Pass, drop_checkpoints, run_pass
-from dkt.classify.svm.rows import Labelled, Rows, Split, split_rows
+from dkt.classify.svm.probe import Probe
+from dkt.classify.svm.rows import Labelled, Rows, split_rows
 from dkt.classify.svm.settings import Training
-from dkt.classify.svm.validation import Validation
 from dkt.cluster.stage import Stage
 
-START = Training(regularization=1e-5, step=1.0, balance=11.0, epochs=8, joined=False, fast=True)
-PROBE_CLASSES = 48
-TRIAL_EPOCHS = 4
-SEARCH_COLUMNS, SEARCH_EPOCHS = 200, 20
+logger = logging.getLogger(__name__)
+
+START = Training(regularization=1e-5, step=1.0, balance=8.0, epochs=8, joined=False, fast=True)
+FACTORS = {"step": 3, "balance": 3, "regularization": 10}  # from a value to its neighbours
+MOST_MOVES = 4
+TRIAL_EPOCHS = 5
+MOST_EPOCHS = 20
+FEWEST_STEPS = 20_000  # a small set gets more epochs, which cost it little
+PATIENCE = 2  # epochs go on while so many more lower the loss
+WORTHWHILE_GAIN = 0.015  # by this share
 
 
 def choose_settings(
@@ -27,24 +31,37 @@ def choose_settings(
     *,
     held_out: np.ndarray,
     validation: Labelled | None = None,
-    settings: Training = Training(),  # noqa: B008 (frozen)
+    settings: Training,
     folder: Path | None = None,
 ) -> Training:
-    """Fill in the open `settings` by one-vs-all trials among the `used` classes (bool)."""
+    """Fill in the open `settings` by one-vs-all trials among the `used` classes (bool).
+
+    A setting leaves its starting point only for a gain that chance does not explain. The other
+    arguments are those of `train_columns`.
+    """
     if settings.complete:
         return settings
     best = starting_point(settings)
     split = split_rows(rows, used, held_out, validation, settings.seed)
-    classes = probe_classes(split, settings.seed)
-    if len(classes) < 2:
-        return best
     stage = folder and Stage("search", folder, rows.fingerprint, noun="rows")
     with stage or nullcontext():
-        probe = Probe(split, used, classes, stage)
-        if settings.step is None:
-            candidates = [replace(best, step=step) for step in (1.0, 0.3, 3.0)]
-            best = candidates[probe.losses(candidates, TRIAL_EPOCHS)[-1].argmin()]
-    return best
+        if not (probe := Probe.draw(split, settings.seed, stage)):
+            logger.warning("Too few rows are held out to choose settings: using the usual ones.")
+            return best
+        fewest = min(MOST_EPOCHS, max(3, math.ceil(FEWEST_STEPS / len(split.training))))
+        epochs = min(TRIAL_EPOCHS, settings.epochs or TRIAL_EPOCHS)
+        trials = Trials(probe, epochs)
+        best = _climb(trials, best, [name for name in FACTORS if getattr(settings, name) is None])
+        if settings.joined is None and len(rows.blocks) > 1:
+            best = trials.best(best, *_joined(best, len(rows.blocks), settings))
+        if settings.epochs and settings.fast is not None:
+            return best
+        chosen, loss = _with_epochs(probe, best, settings.epochs, fewest)
+        # Exact epochs cost several sampled ones, so sampling has lost only if a few beat them all.
+        exact = replace(best, fast=False)
+        if settings.fast is None and trials.loss(exact) < loss - 2 * probe.margin(loss):
+            chosen, _ = _with_epochs(probe, exact, settings.epochs, fewest)
+    return chosen
 
 
 def starting_point(settings: Training) -> Training:
@@ -52,43 +69,70 @@ def starting_point(settings: Training) -> Training:
     return replace(START, **{name: v for name, v in asdict(settings).items() if v is not None})
 
 
-def probe_classes(split: Split, seed: int) -> np.ndarray:
-    """Draw the classes whose one-vs-all columns the trials train."""
-    classes = np.intersect1d(split.training.labels, split.held_out.labels)
-    return np.random.default_rng([seed, 3]).permutation(classes)[:PROBE_CLASSES]
+class Trials:
+    """The held-out loss of each candidate after some `epochs`. None is trained twice."""
+
+    def __init__(self, probe: Probe, epochs: int) -> None:
+        self._probe, self._epochs = probe, epochs
+        self._losses: dict[Training, float] = {}
+
+    def run(self, candidates: list[Training]) -> None:
+        """Train those of the `candidates` that are new, side by side."""
+        for joined in (False, True):
+            new = [
+                each for each in candidates if each.joined == joined and each not in self._losses
+            ]
+            if new:
+                self._losses.update(
+                    zip(new, self._probe.losses(new, self._epochs)[-1], strict=True)
+                )
+
+    def loss(self, candidate: Training) -> float:
+        """Return one candidate's loss."""
+        self.run([candidate])
+        return self._losses[candidate]
+
+    def best(self, holder: Training, *rivals: Training) -> Training:
+        """Return the best of the `rivals` if it beats the `holder` by a margin."""
+        self.run([holder, *rivals])
+        rival, loss = min(rivals, key=self.loss), self.loss(holder)
+        return rival if self.loss(rival) < loss - self._probe.margin(loss) else holder
 
 
-@dataclass(frozen=True, eq=False)
-class Probe:
-    """One-vs-all columns of a few `classes`, each against all the `used` ones."""
+def _climb(trials: Trials, best: Training, names: list[str]) -> Training:
+    """Move to the best neighbour in any of the named settings, while one is better."""
+    for _ in range(MOST_MOVES):
+        if not names:
+            break
+        neighbours = {name: _neighbours(best, name) for name in names}
+        everyone = [each for pair in neighbours.values() for each in pair]
+        holder, best = best, trials.best(best, *everyone)
+        names = [name for name in names if trials.best(holder, *neighbours[name]) != holder]
+    return best
 
-    split: Split
-    used: np.ndarray
-    classes: np.ndarray
-    stage: Stage | None
 
-    def losses(
-        self,
-        candidates: Sequence[Training],
-        epochs: int,
-        settled: Callable[[np.ndarray], bool] | None = None,
-    ) -> np.ndarray:
-        """Train `candidates` side by side, and return their held-out loss: (epochs, candidates)."""
-        first, split = candidates[0], self.split
-        layout = Layout.of(split.training.rows.blocks, joined=bool(first.joined))
-        own = np.arange(len(self.used))[:, None] == self.classes
-        targets = np.where(own, 1, -1) * self.used[:, None]
-        counts = np.bincount(split.training.labels, minlength=len(self.used))
-        columns = Columns.join([Columns.of(targets, counts, each) for each in candidates])
-        validation = Validation.of(split.held_out, layout, self.classes, len(candidates))
-        work = Pass(split.training, layout, columns, validation, epochs, first.replicas, first.seed)
+def _neighbours(settings: Training, name: str) -> list[Training]:
+    values = (getattr(settings, name) * FACTORS[name] ** power for power in (-1, 1))
+    return [replace(settings, **{name: float(f"{value:.6g}")}) for value in values]
 
-        def trial() -> dict[str, np.ndarray]:
-            history = run_pass(work, self.stage, settled).history
-            return {"losses": history[:, 0 if first.mean else 1, :, 1]}
 
-        if not self.stage:
-            return trial()["losses"]
-        losses = self.stage.step((work.fingerprint, first.mean), trial, count=0)["losses"]
-        drop_checkpoints(work, self.stage)
-        return losses
+def _joined(averaged: Training, blocks: int, given: Training) -> list[Training]:
+    """Joined blocks make a longer row, which takes a shorter step."""
+    assert averaged.step
+    steps = [given.step] if given.step else [averaged.step / blocks, averaged.step / blocks / 2]
+    return [replace(averaged, joined=True, step=step) for step in steps]
+
+
+def _with_epochs(
+    probe: Probe, settings: Training, given: int | None, fewest: int
+) -> tuple[Training, float]:
+    """Take the first epoch from `fewest` on that a few more do not improve on, and its loss."""
+
+    def settled(losses: np.ndarray) -> bool:
+        if given or len(losses) < fewest + PATIENCE:
+            return False
+        return losses[-PATIENCE:].min() >= (1 - WORTHWHILE_GAIN) * losses[-PATIENCE - 1, 0]
+
+    losses = probe.losses([settings], given or MOST_EPOCHS, settled)
+    epochs = len(losses) - PATIENCE if settled(losses) else len(losses)
+    return replace(settings, epochs=epochs), float(losses[epochs - 1, 0])

@@ -18,8 +18,8 @@ class Training:
         The first step size, for rows of about unit length. Row t is met with a step of
         ``step / (1 + regularization * step * t)``.
     balance
-        The most that all of a classifier's negatives may weigh, as a multiple of all its
-        positives. With ``math.inf`` every row weighs the same.
+        The most that all of a one-vs-all classifier's negatives may weigh, as a multiple of all
+        its positives. With ``math.inf`` every row weighs the same.
     epochs
         Passes over the rows.
     joined

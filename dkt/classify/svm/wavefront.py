@@ -17,7 +17,7 @@ from distributed import Client, Future
 from dkt.classify.svm.blocks import Block, Layout, Stretch, Weights, descend, load_block
 from dkt.classify.svm.columns import Columns
 from dkt.classify.svm.kernels import TILE
-from dkt.classify.svm.rows import Rows
+from dkt.classify.svm.rows import Chunked
 from dkt.cluster.workers import WorkerLost, gather_pinned, live_workers
 
 BLOCKS_IN_FLIGHT = 2  # on each worker
@@ -37,7 +37,7 @@ class Round:
         The most batches that a block may hold.
     """
 
-    rows: Rows
+    rows: Chunked
     layout: Layout
     columns: Columns
     stretches: list[Stretch]
@@ -143,7 +143,7 @@ def _send(client: Client, weights: Weights, worker: str) -> Future:
     return future
 
 
-def _read(rows: Rows, layout: Layout, stretch: Stretch, _gate: object) -> Block:
+def _read(rows: Chunked, layout: Layout, stretch: Stretch, _gate: object) -> Block:
     """Load a block. The gate is there to make it wait until an earlier one is used up."""
     return load_block(rows, layout, stretch)
 

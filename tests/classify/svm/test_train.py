@@ -44,7 +44,7 @@ def test_the_block_kernel_equals_sgd_one_row_at_a_time(
     model = train(store_of(tmp_path_factory.mktemp("rows") / "s", x, labels), targets, settings)
 
     for column, target in enumerate(targets.T):
-        weights, bias = slow_mean_sgd(x, target[labels], settings)
+        weights, bias = slow_mean_sgd(x, labels, target, settings)
         np.testing.assert_allclose(model.weights[column], weights, atol=2e-5)
         np.testing.assert_allclose(model.bias[column].sum(), bias, atol=1e-6)
 
@@ -57,7 +57,7 @@ def test_the_paper_averages_a_classifier_on_each_block(tmp_path):
     model = train(store_of(tmp_path / "s", x, labels, blocks=blocks), one_vs_all(4), settings)
 
     for i, block in enumerate(blocks.values()):
-        weights, bias = slow_mean_sgd(x[:, block], one_vs_all(4)[labels, 1], settings)
+        weights, bias = slow_mean_sgd(x[:, block], labels, one_vs_all(4)[:, 1], settings)
         expected = (x[:, block] @ weights + bias) / 2
         np.testing.assert_allclose(model.block_scores(x)[:, 1, i], expected, atol=1e-4)
     np.testing.assert_allclose(model.block_scores(x).sum(axis=2), model.scores(x), atol=1e-4)

@@ -24,10 +24,11 @@ def one_vs_all(classes):
     return 2 * np.eye(classes, dtype=np.int8) - 1
 
 
-def slow_mean_sgd(x, y, settings):
-    """Return the float64 weights and bias of one classifier, whose targets `y` may hold zeros."""
-    x, count = x.astype(float), len(x)
-    share = min(1, settings.balance * max(1, (y > 0).sum()) / max(1, (y < 0).sum()))
+def slow_mean_sgd(x, labels, target, settings):
+    """Return the float64 weights and bias of one classifier, whose `target` may hold zeros."""
+    x, y, count = x.astype(float), target[labels], len(x)
+    balance = max(settings.balance / max(1, (target > 0).sum()) ** 0.5, min(1, settings.balance))
+    share = min(1, balance * max(1, (y > 0).sum()) / max(1, (y < 0).sum()))
     regularization = settings.regularization * (y != 0).mean()
     steps = -(-count // settings.replicas)
     w, b, ends = np.zeros(x.shape[1]), 0.0, []
