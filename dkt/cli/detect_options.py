@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from dkt.cli.classify_options import path_or_url
 from dkt.errors import InputError
 
 if TYPE_CHECKING:
-    from dkt.io.annotations.box_set import BoxSet
+    from dkt.detect.apprentice.box_files import Boxes
+    from dkt.io.pictures import Location
 
 
 def _option(panel: str, metavar: str, help: str, *names: str, **details: Any) -> Any:
@@ -72,13 +74,14 @@ SelfTraining = Annotated[
 
 def labelled(
     labelled: Annotated[
-        str | None, typer.Option(metavar="SET", help="Pictures with boxes, to learn from.")
+        Any,
+        typer.Option(parser=path_or_url, metavar="SET", help="Pictures with boxes, to learn from."),
     ] = None,
     labelled_labels: Labels = None,
     labelled_split: Split = None,
     labelled_frames: Frames = None,
     labelled_format: Format = None,
-) -> "str | BoxSet | None":
+) -> "Boxes | None":
     """Read the labelled set."""
     narrowing = labelled_labels, labelled_split, labelled_frames, labelled_format
     return narrowed("--labelled", labelled, *narrowing)
@@ -86,13 +89,14 @@ def labelled(
 
 def test(
     test: Annotated[
-        str | None, typer.Option(metavar="SET", help="Pictures with boxes, to measure on.")
+        Any,
+        typer.Option(parser=path_or_url, metavar="SET", help="Pictures with boxes, to measure on."),
     ] = None,
     test_labels: Labels = None,
     test_split: Split = None,
     test_frames: Frames = None,
     test_format: Format = None,
-) -> "str | BoxSet | None":
+) -> "Boxes | None":
     """Read the test set."""
     return narrowed("--test", test, test_labels, test_split, test_frames, test_format)
 
@@ -106,7 +110,7 @@ def extend(
     extend_split: Split = None,
     extend_frames: Frames = None,
     extend_format: Format = None,
-) -> "list[str | BoxSet]":
+) -> "list[Boxes]":
     """Read the sets that extend the labelled one."""
     narrowing = extend_labels, extend_split, extend_frames, extend_format
     sets = [narrowed("--extend", source, *narrowing) for source in extend or [None]]
@@ -115,12 +119,12 @@ def extend(
 
 def narrowed(
     option: str,
-    source: str | None,
+    source: "Location | None",
     labels: str | None,
     split: str | None,
     frames: str | None,
     format: str | None,
-) -> "str | BoxSet | None":
+) -> "Boxes | None":
     """Return an input as it was given, or its boxes if further options narrow it."""
     if not (labels or split or frames or format):
         return source

@@ -19,7 +19,10 @@ def read_groups(path: Location) -> Groups:
     """Read a path,group table, whose paths name photos, clips or folders of them."""
     columns = {"path": ("image", "file", "filename", "clip", "video"), "group": ("camera", "site")}
     table = read_table(path, columns, headerless=True)
-    return {_key(name): fold(group) for name, group in table.itertuples(index=False) if group}
+    groups = {_key(name): fold(group) for name, group in table.itertuples(index=False) if group}
+    if not groups:
+        raise InputError(f"{path} gives no group. Fill in its group column.")
+    return groups
 
 
 def assign_folds(boxes: BoxSet, count: int, groups: Groups, seed: int) -> np.ndarray:

@@ -1,0 +1,63 @@
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+from dkt.cli.detect import app
+from dkt.cli.detect_options import frame_range, renames, score
+from dkt.errors import InputError
+from dkt.io.annotations.formats import write_boxes
+from tests.detect.apprentice.signs import signs_in
+
+MENTOR = "tests.detect.apprentice.signs:find_plates"
+
+
+def detect(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+
+
+def test_the_three_steps_follow_each_other(tmp_path, two_workers):
+    pool, found, model = tmp_path / "pool", tmp_path / "found", tmp_path / "model"
+    write_boxes(signs_in(pool, 6, 0), tmp_path / "truth.csv", "csv")
+    there = "--scheduler", two_workers.scheduler_address
+    printed = detect("predict", MENTOR, pool, "--class", "sign", "--out", found, *there)
+    assert printed == f"12 boxes on 6 pictures are in {found}\n"
+    detect("train", "--class", "sign", "--extend", found, "--out", model, *there)
+    detect("predict", model, pool, "--out", tmp_path / "own.json", *there)
+    out = tmp_path / "results.csv"
+    printed = detect("evaluate", tmp_path / "own.json", tmp_path / "truth.csv", "--out", out)
+    assert "sign: 6 test boxes" in printed
+    assert pd.read_csv(out)["value"][0] == 100
+
+
+def test_a_dry_run_plans_every_stage_and_writes_nothing(tmp_path):
+    signs_in(tmp_path / "pool", 3, 1)
+    write_boxes(signs_in(tmp_path / "labelled", 5, 0), tmp_path / "labels.csv", "csv")
+    before = sorted(tmp_path.rglob("*"))
+    printed = detect(
+        *("run", tmp_path / "pool", "--labelled", tmp_path / "labels.csv", "--class", "sign"),
+        *("--mentor", MENTOR, "--out", tmp_path / "run", "--dry-run"),
+    )
+    assert all(stage in printed for stage in ("parse pool", "train sign", "Nothing was written"))
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_options_are_parsed():
+    assert frame_range("--frames", "0:400:8") == slice(0, 400, 8)
+    assert frame_range("--frames", "-50:") == slice(-50, None)
+    assert frame_range("--frames", None) == slice(None)
+    assert (score("Auto"), score("-0.5")) == (None, -0.5)
+    assert renames(["truck=car", "a=b=c"]) == {"truck": "car", "a": "b=c"}
+
+
+@pytest.mark.parametrize(
+    ("parse", "message"),
+    [
+        (lambda: frame_range("--pool-frames", "0-400"), "--pool-frames is '0-400'"),
+        (lambda: frame_range("--frames", "400"), "START:STOP:STEP"),
+        (lambda: score("high"), "--threshold is 'high'"),
+        (lambda: renames(["truck"]), "--rename is 'truck'"),
+    ],
+)
+def test_misspelt_options_are_named(parse, message):
+    with pytest.raises(InputError, match=message):
+        parse()

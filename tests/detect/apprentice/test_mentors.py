@@ -1,0 +1,126 @@
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from dkt.boxes import CORNERS
+from dkt.detect.apprentice.mentors import assign_mentors, consult, fit_scale, neutral_threshold
+from dkt.detect.apprentice.parsing import Scan
+from dkt.detect.apprentice.plugins import from_callable, from_hugging_face, from_module
+from dkt.detect.model.detector import Detector
+from dkt.errors import InputError
+from dkt.io.annotations.formats import write_boxes
+from dkt.io.pictures import list_pictures
+from tests.detect.apprentice.signs import box_set, find_plates, photos, signs_in
+from tests.detect.pictures import random_component
+
+FRAME = np.zeros((20, 30, 3), np.uint8)
+
+
+@pytest.fixture
+def signs(tmp_path):
+    return signs_in(tmp_path / "signs", 3, 0)
+
+
+def ask(mentors, classes, pictures, folder, renames=None):
+    teachers = assign_mentors(mentors, classes, renames or {})
+    return consult(teachers, pictures, folder, Scan(), name="parse")
+
+
+def detector(label):
+    return Detector(label, (random_component(0),))
+
+
+def test_a_function_without_labels_serves_the_one_class(signs, tmp_path):
+    (found,) = ask(find_plates, ["sign"], signs.pictures, tmp_path)
+    sure = found.boxes.query("score > 0.5")
+    assert sure[CORNERS].to_numpy().tolist() == signs.boxes[CORNERS].to_numpy().tolist()
+    assert found.classes == ["sign"]
+    with pytest.raises(InputError, match="one class only"):
+        ask(find_plates, ["sign", "car"], signs.pictures, tmp_path)
+
+
+def test_names_are_mapped_and_other_classes_dropped(signs, tmp_path, caplog):
+    mentor = "tests.detect.apprentice.signs:find_named"
+    (found,) = ask(mentor, ["Sign"], signs.pictures, tmp_path, {"plate": "sign"})
+    assert found.boxes["label"].tolist() == ["Sign"] * 3
+    (found,) = ask(mentor, ["sign"], signs.pictures, tmp_path)
+    assert found.boxes.empty
+    assert "only Plate, corner" in caplog.text
+
+
+def test_a_file_of_detections_covers_only_the_pictures_that_it_names(signs, tmp_path):
+    scored = replace(signs, boxes=signs.boxes.assign(score=0.75)).take([2, 0])
+    write_boxes(scored, tmp_path / "found.csv", "csv")
+    (found,) = ask(tmp_path / "found.csv", ["sign"], signs.pictures, tmp_path)
+    assert [picture.name for picture in found.pictures] == ["000.png", "002.png"]
+    assert found.boxes["score"].tolist() == [0.75, 0.75]
+
+
+def test_each_class_gets_the_mentor_named_for_it_or_one_that_knows_it(tmp_path):
+    for label in "car", "bus", "tram":
+        detector(label).save(tmp_path / "models" / label)
+    mentors = [str(tmp_path / "models"), f"van={tmp_path / 'models/car'}", detector("inriaperson")]
+    teachers = assign_mentors(mentors, ["Bus", "van", "person", "dog"], {})
+    served = {teacher.classes: teacher.model.label for teacher in teachers}
+    assert served == {("van",): "car", ("Bus",): "bus", ("person",): "inriaperson"}
+
+
+@pytest.mark.parametrize(
+    ("mentors", "message"),
+    [
+        (detector("bus"), "It knows: bus. Map its names"),
+        ({"cra": detector("car")}, "not among the classes: car"),
+        ("missing.mat", "missing.mat does not exist"),
+        ("no_such_module:detect", "No module named 'no_such_module'"),
+        ("math:pi", "pi is not a function"),
+    ],
+)
+def test_mistakes_in_naming_a_mentor_are_explained(mentors, message):
+    with pytest.raises(InputError, match=message):
+        assign_mentors(mentors, ["car"], {})
+
+
+@pytest.mark.parametrize(
+    "answer", [None, ([[1, 2, 3]], [1]), ([[1, 2, 3, 4]], [np.nan]), ([[9, 9, 3, 4]], [1]), {}]
+)
+def test_an_unusable_answer_is_explained(answer):
+    with pytest.raises(InputError, match="x1, y1, x2, y2"):
+        from_callable(lambda frame: answer).find(FRAME)
+
+
+def test_answers_may_be_empty_and_are_clipped():
+    assert from_callable(lambda frame: ([], [])).find(FRAME)[0].shape == (0, 4)
+    plugin = from_callable(lambda frame: ([[-5, 1, 99, 9], [40, 1, 50, 9]], [1, 2]))
+    assert plugin.find(FRAME)[0].tolist() == [[0, 1, 30, 9]]
+
+
+def test_a_class_is_made_once_and_an_edit_changes_the_fingerprint(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    file = tmp_path / "own_mentor.py"
+    file.write_text("class Net:\n    def __call__(self, frame):\n        return [], []\n")
+    plugin = from_module(f"{file}:Net")
+    assert plugin.load() is from_module(f"{file}:Net").load()
+    file.write_text(file.read_text() + "# better weights\n")
+    assert from_module(f"{file}:Net").fingerprint != plugin.fingerprint
+
+
+def test_hugging_face_without_its_extra_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(InputError, match="hf extra"):
+        from_hugging_face("hf:facebook/detr-resnet-50")
+
+
+@pytest.mark.parametrize(("scores", "middle"), [([-1, 2], 0), ([0.1, 1], 0.5), ([5, 97], 50)])
+def test_the_neutral_threshold_follows_the_scale(scores, middle):
+    found = box_set(photos("a"), [(0, 0, 0, 1, 1, score) for score in scores])
+    assert neutral_threshold(found) == middle
+
+
+def test_pictures_are_enlarged_only_for_a_pool_of_small_objects(data, tmp_path):
+    (teacher,) = assign_mentors(data / "dpm-models/inria_person.mat", ["person"], {})
+    teacher = replace(teacher, model=replace(teacher.model, finest_level=0))
+    distant = list_pictures(data / "pets2009/video.avi", slice(140, 200, 20))
+    assert fit_scale(teacher, distant, tmp_path).model.finest_level == -10
+    assert fit_scale(teacher, signs_in(tmp_path / "signs", 2, 0).pictures, tmp_path) is teacher
