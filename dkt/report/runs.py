@@ -28,7 +28,8 @@ def run_table(run: Run, name: str) -> pd.DataFrame:
         raise InputError(
             f"{_path(run, name)} does not exist. Give the folder of a finished run that has it."
         )
-    return pd.read_csv(_path(run, name), converters=_TEXT)
+    table = pd.read_csv(_path(run, name), converters=_TEXT, keep_default_na=False, na_values=[""])
+    return table.fillna(dict.fromkeys(_TEXT, ""))
 
 
 def choose(wanted: str | None, names: Iterable[str], noun: str = "class") -> str:
