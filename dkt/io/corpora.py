@@ -15,12 +15,12 @@ from functools import partial
 from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import IO
-from xml.etree.ElementTree import ParseError, iterparse
 
 import fsspec
 
 from dkt.errors import InputError
 from dkt.io.images import is_image, list_files
+from dkt.io.markup import xml_events
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ MAX_RECORD = 2**24
 _ARTICLE_BYTES = 100_000  # a text file in a folder is one article, up to this size
 _WRAP_WIDTH = 100
 _TEXT_FIELDS = ("text", "body", "content", "contents", "abstract", "caption", "captions", "tags")
-_DAMAGE = (OSError, EOFError, ValueError, ParseError, lzma.LZMAError, zlib.error, zipfile.error)
+_DAMAGE = (OSError, EOFError, ValueError, lzma.LZMAError, zlib.error, zipfile.error)
 _NESTED_MARKUP = re.compile(r"\{\{[^{}]*\}\}|\{\|[^{}]*\|\}|\[\[\w+:[^\[\]]*\]\]")
 _LINK = re.compile(r"\[\[(?![\w]+:)(?:[^\[\]|]*\|)?([^\[\]|]*)\]\]")
 _NOTES = re.compile(r"<!--.*?(-->|$)|<ref[^<>/]*>.*?(</ref>|$)", re.DOTALL)
@@ -94,7 +94,7 @@ def _documents(
 ) -> Iterator[Document]:
     start = head.decode("utf-8-sig", "replace").lstrip()
     if re.match(r"(<\?xml[^>]*>\s*)?<mediawiki", start):
-        return _wiki_articles(text.buffer)
+        return _wiki_articles(text.buffer, file)
     if re.match(r'\[\s*[{"]', start):
         raise InputError(f"{file} is a JSON list. Write it as JSON Lines, one record a line.")
     lines = iter(partial(text.readline, MAX_RECORD), "")
@@ -139,9 +139,9 @@ def _json_records(lines: Iterator[str], file: Path) -> Iterator[Document]:
         yield Document(str(record.get("title") or ""), text)
 
 
-def _wiki_articles(stream: IO[bytes]) -> Iterator[Document]:
+def _wiki_articles(stream: IO[bytes], file: Path) -> Iterator[Document]:
     """Yield the last revision of each page in the main namespace, redirects left out."""
-    events = iterparse(stream, ("start", "end"))
+    events = xml_events(stream, file)
     _, root = next(events)
     text = ""
     for event, element in events:

@@ -95,7 +95,8 @@ def _where(source: Table, option: str) -> str:
 
 def _grid(source: Table, where: str) -> np.ndarray:
     if isinstance(source, pd.DataFrame):
-        frame = source if source.index.dtype.kind in "iu" else source.reset_index()
+        numbered = source.index.dtype.kind in "iu" and source.index.name is None
+        frame = source if numbered else source.reset_index()
         cells = frame.astype(object).where(frame.notna(), "").to_numpy().tolist()
         rows = [[tidy(str(cell)) for cell in row] for row in [frame.columns, *cells]]
     else:

@@ -68,7 +68,7 @@ def test_a_real_dump(data):
         ("a.json", b'[{"text": "a"}]', "is a JSON list"),
         ("a.txt", "text".encode("utf-16"), "is not UTF-8 text"),
         ("a.gz", gzip.compress(b"text " * 100)[:-9], "cannot be read"),
-        ("a.xml", DUMP[:200].encode(), "cannot be read"),
+        ("a.xml", DUMP[:200].encode(), "is not valid XML"),
     ],
     ids=range(6),
 )

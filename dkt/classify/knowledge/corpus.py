@@ -85,6 +85,7 @@ def index_documents(
         shards: list[Parts] = []
         while wave := list(islice(units, _SHARDS_IN_FLIGHT)):
             parts = stage.map(_index, wave)
+            wave.clear()  # or its text would stay in memory while the next is read
             shards += [parts[n : n + 1] for n in range(len(parts))]
         stage.step("count", lambda: {"count": len(shards)}, count=0)
     return Corpus(folder, tuple(shards), (settings,))

@@ -44,16 +44,18 @@ def word_senses(name: str) -> list[str]:
     """Return every synset that a name spells, the commonest first."""
     if synset := stated_sense(name):
         return [synset]
+    if not re.search("[a-z]{2}", name.lower()):
+        return []
     wordnet, words = load_wordnet(), plain_words(name)
     spaced = plain_words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
     typed = name.lower().strip()
     spellings = [typed, words, spaced, words.replace(" ", "-"), words.replace(" ", "")]
-    spellings += [words.replace(" ", "-", 1)]
+    spellings.append(words.replace(" ", "-", 1))
     for spelling in spellings:
         start, space, last = spelling.rpartition(" ")
         forms = [spelling, *(start + space + noun for noun in wordnet.singulars(last))]
         found = [synset for form in forms for synset in wordnet.senses(form)]
-        if found and re.search("[a-z]{2}", spelling):
+        if found:
             return list(dict.fromkeys(found))
     return []
 

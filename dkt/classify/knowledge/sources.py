@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -27,7 +28,7 @@ from dkt.io.traits import read_relatedness, read_traits
 logger = logging.getLogger(__name__)
 
 File = str | os.PathLike[str]
-Table = File | pd.DataFrame
+Table: TypeAlias = File | pd.DataFrame
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -88,23 +89,19 @@ class Knowledge:
         tables = self._read_tables(old, classes, senses)
         attributes, similarities = _from_tables(tables, classes, known, senses)
         if callable(self.relatedness) and asked:
-            rows, columns = (
-                [make_concept(n, senses.get(n), {}) for n in c] for c in (asked, known)
-            )
+            rows = [make_concept(name, senses.get(name), {}) for name in asked]
+            columns = [make_concept(name, senses.get(name), {}) for name in known]
             similarities["table"] = pd.DataFrame(self.relatedness(rows, columns), asked, known)
 
-        retold = bool(self.corpus or self.captions)
-        same = {n for n in old.classes if senses.get(n) == old.senses.get(n) and not retold}
-        unmeasured = [name for name in asked if name not in same]
+        measured = () if self.corpus or self.captions else old.classes
+        current = {name for name in measured if senses.get(name) == old.senses.get(name)}
         texts = old.texts
-        if unmeasured:
+        if unmeasured := [name for name in asked if name not in current]:
             texts = self._texts(old)
             mined = mine(unmeasured, known, senses, texts, folder)
             attributes, similarities = attributes | mined[0], similarities | mined[1]
-        if old.known:
-            attributes = {
-                source: attributes[source] for source in old.attributes.keys() & attributes
-            }
+        if old.known:  # a model has classifiers for its own attributes alone
+            attributes = {s: values for s, values in attributes.items() if s in old.attributes}
         facts = Facts(
             known,
             classes,
@@ -129,9 +126,9 @@ class Knowledge:
         places = {name: node for name, node in old.hierarchy.places.items() if name not in moved}
         hierarchy = replace(old.hierarchy, places=places)
         if self.hierarchy is not None:
-            hierarchy = read_hierarchy(
-                _table(self.hierarchy), asked, hierarchy if old.known else None
-            )
+            free = [name for name in asked if name not in corrected]
+            base = hierarchy if old.known else None
+            hierarchy = read_hierarchy(_table(self.hierarchy), free, base)
         settled: dict[str, str | None] = {
             name: node for name, node in hierarchy.places.items() if node in load_wordnet()
         }
