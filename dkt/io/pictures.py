@@ -10,19 +10,17 @@ from itertools import groupby
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
-import fsspec
 import numpy as np
 
 from dkt.errors import InputError
-from dkt.io.images import SUFFIXES, image_size, is_clutter, is_image, is_url, list_files, read_image
+from dkt.io.images import SUFFIXES, image_size, is_image, list_files, read_image
+from dkt.io.locations import Location, absolute, is_file, is_folder
 from dkt.io.text import fold, some
 from dkt.io.video import VIDEO_SUFFIXES, Position, frame_size, index_clip, read_frames
 
 logger = logging.getLogger(__name__)
 
 EVERY_FRAME = slice(None)
-Location = str | os.PathLike[str]
-"""A path or an fsspec URL."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -189,36 +187,6 @@ def as_frames(photos: Sequence[Picture]) -> dict[int, Picture]:
     if len(named) == len(photos):
         return dict(sorted(named.items()))
     return dict(enumerate(sorted(photos, key=lambda photo: _natural_order(photo.name))))
-
-
-def absolute(location: Location) -> str:
-    """Return a URL as it is, and a path from the root."""
-    text = os.fspath(location)
-    return text.rstrip("/") if is_url(text) else os.path.abspath(text)  # noqa: PTH100
-
-
-def is_file(location: str) -> bool:
-    """Whether a path or URL leads to a file."""
-    if not is_url(location):
-        return os.path.isfile(location)  # noqa: PTH113 - Path raises for a name that is too long
-    filesystem, inner = fsspec.url_to_fs(location)
-    return filesystem.isfile(inner)
-
-
-def is_folder(location: str) -> bool:
-    """Whether a path or URL leads to a folder."""
-    filesystem, inner = fsspec.url_to_fs(location)
-    return filesystem.isdir(inner)
-
-
-def list_folder(location: str) -> list[str]:
-    """Return the files and folders directly in a folder, if it can be listed."""
-    filesystem, inner = fsspec.url_to_fs(location or "/")
-    try:
-        names = [path.rstrip("/").rpartition("/")[2] for path in filesystem.ls(inner, detail=False)]
-    except OSError:
-        return []
-    return [f"{location}/{name}" for name in sorted(names) if not is_clutter(name)]
 
 
 def is_clip(name: str) -> bool:

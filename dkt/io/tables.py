@@ -23,9 +23,9 @@ logger = logging.getLogger(__name__)
 
 MAX_WORKBOOK_BYTES = 2**30
 """The most that a workbook may hold once unzipped."""
-
 MAX_CELLS = 500_000_000
 """The most cells in a table, empty ones included."""
+
 _WORKBOOKS = (".xlsx", ".xlsm")
 _OTHER_WORKBOOKS = (".xls", ".ods", ".numbers")
 TABLE_SUFFIXES = (".csv", ".tsv", *_WORKBOOKS, *_OTHER_WORKBOOKS)
@@ -120,9 +120,8 @@ def to_numbers(cells: pd.DataFrame, where: object, *, blank: float | None = None
     values = np.array([parse_number(cell) for cell in text.flat]).reshape(text.shape)
     if commas := [cell for cell in text.flat if "," in cell]:
         doubtful = "," if all(map(_THOUSANDS.fullmatch, commas)) else "."
-        values.ravel()[[doubtful in c and bool(_THOUSANDS.fullmatch(c)) for c in text.flat]] = (
-            np.nan
-        )
+        grouped = [cell for cell in text.flat if doubtful in cell and _THOUSANDS.fullmatch(cell)]
+        values[cells.isin(grouped).to_numpy()] = np.nan
     bad = ~np.isfinite(values)
     if blank is not None:
         values[text == ""] = blank

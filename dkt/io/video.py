@@ -16,13 +16,13 @@ from typing import Any, NamedTuple, cast
 
 import av
 import cv2
-import fsspec
 import numpy as np
 from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
 from dkt.errors import InputError
 from dkt.io.images import open_binary
+from dkt.io.locations import version_of
 
 logger = logging.getLogger(__name__)
 
@@ -54,12 +54,12 @@ class Position(NamedTuple):
 
 def index_clip(source: str) -> tuple[Position, ...]:
     """Return the position of every frame of a clip."""
-    return _index(source, _version(source))
+    return _index(source, version_of(source))
 
 
 def frame_size(source: str) -> tuple[int, int]:
     """Return the width and height of a clip's upright frames."""
-    return _size(source, _version(source))
+    return _size(source, version_of(source))
 
 
 def read_frames(source: str, wanted: Iterable[Position]) -> Iterator[tuple[Position, np.ndarray]]:
@@ -70,14 +70,6 @@ def read_frames(source: str, wanted: Iterable[Position]) -> Iterator[tuple[Posit
         matrix = _display_matrix(frame) if matrix is None else matrix
         rgb = reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
         yield position, _upright(rgb, matrix)
-
-
-def _version(source: str) -> str:
-    """Return a text that changes when the file does, to key what is remembered of it."""
-    filesystem, location = fsspec.url_to_fs(source)
-    if not filesystem.isfile(location):
-        raise InputError(f"{source} does not exist. Check the path.")
-    return filesystem.ukey(location)
 
 
 @lru_cache(maxsize=256)

@@ -26,7 +26,7 @@ def plot_precision_recall(run: Run, label: str | None = None, *, ax: Axes | None
     ax = chart(ax, f"Precision and recall: {label}", "Recall (%)", "Precision (%)")
     for rows, style in _by_model(table):
         ax.plot(rows["recall"], rows["precision"], **style)
-    ax.set(xlim=(0, 100), ylim=(0, 102))
+    ax.set(xlim=(0, 101), ylim=(0, 102))
     return finish(ax, "Nothing was detected")
 
 

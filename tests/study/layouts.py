@@ -11,6 +11,7 @@ from scipy.io import savemat
 from typer.testing import CliRunner
 
 from dkt.cli.app import app
+from tests.classify.zoo import WORDNET
 from tests.detect.pictures import clutter, sign_scene
 from tests.io.annotations.samples import voc_object, voc_xml, write
 
@@ -71,6 +72,7 @@ def ilsvrc_run(base, cluster):
         *("--val", root / "val", "--val-labels", data / "ILSVRC2010_validation_ground_truth.txt"),
         *("--test", root / "test", "--test-labels", data / "ILSVRC2010_test_ground_truth.txt"),
         *("--hierarchy", data / "meta.mat", "--withhold", root / "unseen.txt"),
+        *("--wordnet", WORDNET, "--epochs", 3),
     )
     return root / "run"
 

@@ -10,9 +10,11 @@ from dkt.errors import InputError
 from dkt.io.annotations.box_set import BoxSet
 from dkt.io.annotations.export import class_list, save_pictures
 from dkt.io.annotations.records import Box, Entry, Labels, Request, claimed_size, flag, number
+from dkt.io.locations import is_file
 from dkt.io.markup import read_json
 from dkt.io.pictures import picture_size
 from dkt.io.tables import parse_number
+from dkt.io.text import read_ascii
 
 Record = dict[str, Any]
 
@@ -23,12 +25,13 @@ def read_coco(request: Request) -> Labels:
     file = request.one_of([name for name in files if "instances" in name] or files)
     content = read_json(file)
     if isinstance(content, list):
-        if request.reference is None:
+        truth = request.reference
+        if truth is None or not (is_file(truth) and read_ascii(truth).startswith("{")):
             raise InputError(
                 f"{file} is a list of COCO results, whose ids mean nothing without the ground "
                 'truth. Evaluate it against that JSON file, or add its "images" and "categories".'
             )
-        described, data = request.reference, _lower(read_json(request.reference), file)
+        described, data = truth, _lower(read_json(truth), truth)
         data["annotations"] = content
     else:
         described, data = file, _lower(content, file)

@@ -15,8 +15,9 @@ from dkt.io.annotations.box_set import BoxSet
 from dkt.io.annotations.media import Media
 from dkt.io.annotations.records import Labels, Request, base_name, folder_of
 from dkt.io.images import is_image, list_files
+from dkt.io.locations import Location, absolute, is_file, is_folder
 from dkt.io.outputs import staged
-from dkt.io.pictures import EVERY_FRAME, Location, absolute, is_clip, is_file, is_folder
+from dkt.io.pictures import EVERY_FRAME, is_clip
 from dkt.io.tables import TABLE_SUFFIXES, parse_number, read_rows
 from dkt.io.text import read_ascii, some
 
@@ -51,25 +52,10 @@ def read_boxes(
     need_images: bool = True,
     reference: Location | None = None,
 ) -> BoxSet:
-    """Read labels or detections, and find their pictures.
+    """Read a file or folder of boxes, or the `labels` of the pictures at `path`.
 
-    Parameters
-    ----------
-    path
-        A file or folder of labels. With `labels`, the clip or the folder of images.
-    labels
-        The labels, where they are kept apart from the pictures.
-    split
-        The part to read, such as ``trainval``.
-    frames
-        The frames to keep of each clip, counted from 0.
-    format
-        One of ``voc``, ``coco``, ``yolo``, ``mot``, ``cvat``, ``csv`` and ``comp4``, where it is
-        not recognised.
-    need_images
-        Whether to leave out, with a warning, labels whose picture is missing.
-    reference
-        The COCO ground truth whose ids a bare list of COCO results uses.
+    Boxes whose picture is missing are left out if the caller `need_images`. A list of COCO results
+    takes its names from the ground truth at `reference`.
     """
     for given in filter(None, (path, labels)):
         if not (is_file(absolute(given)) or is_folder(absolute(given))):

@@ -8,17 +8,8 @@ from typing import NamedTuple
 from dkt.errors import InputError
 from dkt.io.annotations.records import base_name, folder_of, stem_of
 from dkt.io.images import is_image, is_url, list_files
-from dkt.io.pictures import (
-    Picture,
-    absolute,
-    as_frames,
-    is_clip,
-    is_file,
-    is_folder,
-    list_folder,
-    list_frames,
-    without_suffix,
-)
+from dkt.io.locations import absolute, is_file, is_folder, list_folder
+from dkt.io.pictures import Picture, as_frames, is_clip, list_frames, without_suffix
 from dkt.io.text import fold, some
 
 _IMAGE_FOLDERS = ("jpegimages", "images", "img1", "imgs", "img", "frames", "videos")
@@ -68,13 +59,13 @@ class Media:
         if found := self.find(names, clip=True):
             return dict(enumerate(list_frames(found.source, found.name)))
         for name in names:
-            if photos := self.photos_in(name):
+            if photos := self.photos_in(f"{name}/img1"):
                 return as_frames(photos)
-        together = self._images or self._named_folder or fold(stem_of(self._labels)) == "gt"
+        named = self._images or self._named_folder
         clips = [source for source in self._files if is_clip(source)]
-        if alone and together and len(clips) == 1:
+        if alone and len(clips) == 1 and (named or fold(stem_of(self._labels)) == "gt"):
             return dict(enumerate(list_frames(clips[0], self._files[clips[0]][1])))
-        if alone and self._images and not clips:
+        if alone and named and self._files and not clips:
             return as_frames([Picture(s, None, name) for s, (_, name) in self._files.items()])
         return None
 

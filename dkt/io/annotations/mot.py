@@ -22,7 +22,8 @@ from dkt.io.annotations.records import (
     number,
     whole_number,
 )
-from dkt.io.pictures import Picture, as_frames, is_file
+from dkt.io.locations import is_file
+from dkt.io.pictures import Picture, as_frames
 from dkt.io.tables import Rows, read_names, read_numbered_rows
 from dkt.io.text import safe_name, tidy
 
@@ -131,10 +132,8 @@ def _listed_classes(file: str) -> list[str]:
 
 
 def _clip_names(file: str) -> tuple[str, ...]:
-    """Return where the clip may be: under the file's name, or its sequence's, or in img1."""
+    """Return what the clip, or the folder that holds img1, may be called."""
     folder = folder_of(file)
     sequence = folder_of(folder) if base_name(folder).lower() in ("gt", "det") else folder
     own_name = file.rpartition(".")[0] or file
-    if base_name(own_name).lower() in ("gt", "det"):
-        return sequence, f"{sequence}/img1"
-    return own_name, f"{own_name}/img1", f"{sequence}/img1"
+    return (sequence,) if base_name(own_name).lower() in ("gt", "det") else (own_name, sequence)

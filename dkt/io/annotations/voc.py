@@ -26,8 +26,9 @@ from dkt.io.annotations.records import (
     number,
     stem_of,
 )
+from dkt.io.locations import absolute, is_file, is_folder, list_folder
 from dkt.io.markup import read_xml
-from dkt.io.pictures import absolute, is_file, is_folder, list_folder, picture_size, without_suffix
+from dkt.io.pictures import picture_size, without_suffix
 from dkt.io.tables import read_names, read_numbered_rows
 from dkt.io.text import choices, fold, read_ascii, some
 
@@ -43,6 +44,8 @@ def read_voc(request: Request) -> Labels:
     files = request.with_suffix(".xml")
     if request.split is not None:
         files = _in_split(request, request.split, files)
+    elif len({stem_of(file) for file in request.files if "/ImageSets/Main/" in file}) > 1:
+        logger.info("%s: no split is named, so all %d pictures are used.", request.path, len(files))
     entries = [entry for file in files if (entry := _read_entry(file))]
     return Labels(request.path, entries)
 

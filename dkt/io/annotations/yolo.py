@@ -27,10 +27,11 @@ from dkt.io.annotations.records import (
     whole_number,
 )
 from dkt.io.images import list_files
+from dkt.io.locations import absolute, is_file, is_folder, list_folder
 from dkt.io.markup import read_yaml
-from dkt.io.pictures import absolute, is_file, is_folder, list_folder, picture_size, without_suffix
+from dkt.io.pictures import picture_size, without_suffix
 from dkt.io.tables import read_names, read_numbered_rows
-from dkt.io.text import fold, read_ascii, read_text
+from dkt.io.text import fold, read_ascii, read_text, tidy
 
 logger = logging.getLogger(__name__)
 
@@ -85,6 +86,8 @@ def write_yolo(found: BoxSet, folder: Path) -> None:
                 for box in boxes.itertuples()
             ]
             (folder / "labels" / f"{files[picture].stem}.txt").write_text("".join(lines))
+    listed = "".join(f"{tidy(name)}\n" for name in classes)
+    (folder / "labels/classes.txt").write_text(listed, encoding="utf-8")  # For labelImg.
     settings = {"train": "images", "val": "images", "nc": len(classes), "names": list(classes)}
     (folder / "data.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
 

@@ -214,6 +214,24 @@ def test_mot_counts_frames_and_pixels_from_one(tmp_path, caplog):
     assert "name no class" in caplog.text
 
 
+def test_mot_labels_find_the_clip_beside_them_and_no_stray_photo(tmp_path):
+    write_clip(tmp_path / "video.avi", 10, codec="mpeg4")
+    write(tmp_path, {"gt.txt": "3,1,11,6,20,30,1", "thumbnail.jpg": None})
+    assert [picture.name for picture in read_boxes(tmp_path / "gt.txt").pictures] == [
+        "video.avi"
+    ] * 10
+
+
+def test_a_frame_number_past_the_limit_is_refused(tmp_path):
+    with pytest.raises(InputError, match="past the limit"):
+        read_boxes(write(tmp_path, {"gt.txt": "1e12,1,5,5,9,9,1"}), need_images=False)
+
+
+def test_a_url_of_an_unknown_kind_is_named():
+    with pytest.raises(InputError, match="nowhere://set cannot be opened"):
+        read_boxes("nowhere://set")
+
+
 def test_a_motchallenge_sequence_has_photos_classes_and_detections(tmp_path):
     files = {
         **each("seq/img1/00000{}.jpg", stems="123"),
@@ -262,7 +280,6 @@ def test_cvat_tracks_polygons_and_rotated_boxes(tmp_path):
             "counts 3 classes but names 2",
         ),
         ({"gt.txt": "0,1,5,5,9,9,1"}, {}, "the frame is 0. It has to be a whole number from 1"),
-        ({"clip/gt/gt.txt": "1e12,1,5,5,9,9,1"}, {}, "past the limit"),
         ({"r.json": json.dumps(coco_annotations())}, {}, "list of COCO results"),
         ({"c.json": coco(coco_annotations(image_id=1))}, {}, "no image with the id 1"),
         ({"c.json": coco(), "a.xml": voc("a")}, {}, "several formats: coco"),
