@@ -172,7 +172,9 @@ def _demux(source: str) -> tuple[list[Any], dict[Any, int], bool]:
 
     The timestamps are sorted. There are none unless each frame has its own.
     """
-    stamps, seeks, end, whole = [], {}, 0.0, True
+    stamps: list[Any] = []
+    seeks: dict[Any, int] = {}
+    end, whole = 0.0, True
     with _open(source) as stream:
         for packet in _packets(stream, every_stream=True):
             whole = whole and not packet.is_corrupt
@@ -185,7 +187,7 @@ def _demux(source: str) -> tuple[list[Any], dict[Any, int], bool]:
                     stamps.append(packet.pts)
         clip = cast(InputContainer, stream.container)
         if clip.format.name == "mpegts":
-            whole = whole and any(clip.size % size == 0 for size in _TRANSPORT_PACKET_BYTES)
+            whole = whole and any((clip.size or 0) % size == 0 for size in _TRANSPORT_PACKET_BYTES)
         whole = whole and (not end or (clip.duration or 0) / av.time_base < end + _SLACK_SECONDS)
     if None in stamps or len(set(stamps)) < len(stamps):
         return [], seeks, whole

@@ -111,7 +111,8 @@ class BoxSet:
 def concatenate(sets: Sequence[BoxSet]) -> BoxSet:
     """Return the pictures and boxes of one or more sets. A picture in several is listed once."""
     places: dict[tuple[str, int | None], int] = {}
-    pictures, tables = [], []
+    pictures: list[Picture] = []
+    tables = []
     for part in sets:
         for picture in part.pictures:
             if (picture.source, picture.frame) not in places:

@@ -93,7 +93,8 @@ def _read_file(file: str) -> Labels:
     tracked = any(row[0] >= 0 for row in values.values())
     scored = marks != {-1} and not (marks <= {0, 1} and (tracked or marks == {1}))
     listed = _listed_classes(file)
-    names, entries, nameless = _clip_names(file), {}, True
+    names, nameless = _clip_names(file), True
+    entries: dict[int, Entry] = {}
     for line, (_, left, top, width, height, *mark) in values.items():
         row, where = rows[line], f"{file}, line {line}"
         frame = whole_number(row[0], where, "the frame", least=1) - 1

@@ -64,7 +64,7 @@ def read_voc_results(request: Request) -> Labels:
             name = " ".join(row[:-5])
             values = zip(row[-5:], ("the score", *_SIDES), strict=True)
             score, *sides = (number(value, where, what) for value, what in values)
-            box = Box(label, *_from_voc(*sides), score)
+            box = _box(label, sides, score)
             entries.setdefault(name, Entry((name,))).boxes.append(box)
     return Labels(request.path, list(entries.values()))
 
@@ -100,10 +100,10 @@ def _add(parent: Element, **children: object) -> None:
         SubElement(parent, tag).text = _NOT_IN_XML.sub("?", str(value))
 
 
-def _from_voc(xmin: float, ymin: float, xmax: float, ymax: float) -> tuple[float, ...]:
-    """Return dkt's corners. Equal sides, which a stray click leaves, give a box with no area."""
-    (x1, x2), (y1, y2) = sorted((xmin, xmax)), sorted((ymin, ymax))
-    return x1 - (x1 < x2), y1 - (y1 < y2), x2, y2
+def _box(label: str, sides: list[float], score: float, difficult: bool = False) -> Box:
+    """Convert VOC's sides. Equal ones, which a stray click leaves, give a box with no area."""
+    (x1, x2), (y1, y2) = sorted(sides[::2]), sorted(sides[1::2])
+    return Box(label, x1 - (x1 < x2), y1 - (y1 < y2), x2, y2, score, difficult)
 
 
 def _read_entry(file: str) -> Entry | None:
@@ -125,8 +125,7 @@ def _read_entry(file: str) -> Entry | None:
         text = node.findtext("score") or node.findtext("confidence")
         score = number(text, where, "the score") if text else np.nan
         difficult = flag(node.findtext("difficult"), where, "<difficult>")
-        x1, y1, x2, y2 = _from_voc(*sides)
-        entry.boxes.append(Box(label, x1, y1, x2, y2, score, difficult))
+        entry.boxes.append(_box(label, sides, score, difficult))
     return entry
 
 
