@@ -71,13 +71,15 @@ class Cache:
 
 
 def svm_cost(cache: Cache, paired: bool) -> float:
-    """Return C: the inverse of the positives' mean squared distance from their centre.
+    """Return C, inversely to the positives' mean squared distance from their centre.
 
-    This is Joachims' rule. An example that was averaged with its mirror image counts twice.
+    Joachims' rule has a factor of 1. Against mined negatives that leaves every positive far inside
+    the margin, and the scores squeezed together near -1.
     """
+    factor = 4 if paired else 2
     positives = cache.vectors[cache.labels > 0].astype(np.float32)
     variance = float(positives.var(axis=0).mean()) if len(positives) else 0.0
-    return (1 if paired else 2) / (max(variance, _LEAST_VARIANCE) * positives.shape[1])
+    return factor / (max(variance, _LEAST_VARIANCE) * positives.shape[1])
 
 
 def fit(view: Component, cache: Cache, cost: float) -> tuple[Component, Cache, float]:
@@ -94,7 +96,9 @@ def held_out_scores(view: Component, cache: Cache, cost: float) -> np.ndarray:
     """Return each example's score under an SVM that did not see it.
 
     A fold is a run of the positives and a run of the negatives, so neighbouring frames stay
-    together. With too few positives to leave any out, these are the examples' own scores.
+    together. With too few positives to leave any out, these are the examples' own scores. So are
+    those of a part model's positives: under other weights their parts would move, and left where
+    they are they score far too low.
     """
     if (cache.labels > 0).sum() < _FOLDS:
         return cache.scores
@@ -106,4 +110,4 @@ def held_out_scores(view: Component, cache: Cache, cost: float) -> np.ndarray:
         seen, unseen = cache[folds != fold], cache.vectors[folds == fold]
         found = solve(seen.vectors, seen.labels, seen.alphas, centre, lower_bounds(view), cost)
         scores[folds == fold] = ((unseen - centre) * found.weights).sum(axis=1)
-    return scores
+    return np.where(cache.labels > 0, cache.scores, scores) if len(view.parts) else scores

@@ -61,7 +61,7 @@ class Miner:
     def negatives(self, scenes: Sequence[Scene], levels: int, most: int) -> dict[str, np.ndarray]:
         """Find the `most` hardest background windows of each scene, at `levels` an octave."""
         return self._collect(
-            sorted(self._hard_windows(scene, pixels, levels, most), key=lambda f: -f.score)[:most]
+            self._hard_windows(scene, pixels, levels, most)
             for scene, pixels in decode_scenes(scenes)
         )
 
@@ -95,23 +95,27 @@ class Miner:
 
     def _hard_windows(
         self, scene: Scene, pixels: np.ndarray, levels: int, most: int
-    ) -> Iterator[_Find]:
-        """Yield local peaks within the margin. Pictures differ in the levels that they get."""
+    ) -> list[_Find]:
+        """Return local peaks within the margin. Pictures differ in the levels that they get."""
         height, width = pixels.shape
         shift = zlib.crc32(str(scene).encode(errors="replace"))
         phases = {(shift + step * OCTAVE // levels) % OCTAVE for step in range(levels)}
         every = range(self.finest_level, coarsest_level(height, width) + 1)
+        finds: list[_Find] = []
         for level in self._pyramid(pixels, {n for n in every if n % OCTAVE in phases}):
             fine = self.detector.is_fine(level.number)
             for index, component in enumerate(self.detector.components):
-                windows = component.scan(level, _HARD, fine=fine, cascade=True)
+                least = finds[-1].score if len(finds) == most else _HARD
+                windows = component.scan(level, least, fine=fine, cascade=True)
                 if not len(windows.scores):
                     continue
                 found = clip(component.boxes(level.number, windows), width, height)
                 wrong = np.flatnonzero(scene.is_background(found))
                 wrong = wrong[np.argsort(-windows.scores[wrong], kind="stable")[: 20 * most]]
-                for i in wrong[suppress(found[wrong], windows.scores[wrong])[:most]]:
-                    yield _Find(windows.scores[i], index, level, windows[i : i + 1])
+                peaks = wrong[suppress(found[wrong], windows.scores[wrong])[:most]]
+                finds += [_Find(windows.scores[i], index, level, windows[i : i + 1]) for i in peaks]
+                finds = sorted(finds, key=lambda find: -find.score)[:most]
+        return finds
 
     def _pyramid(self, pixels: np.ndarray, numbers: set[int]) -> Iterator[Level]:
         parts = numbers if self.detector.kind == "dpm" else set()

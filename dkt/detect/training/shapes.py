@@ -78,13 +78,16 @@ def with_parts(view: Component) -> Component:
         [cv2.resize(c, None, fx=2, fy=2, interpolation=cv2.INTER_CUBIC) for c in channels]
     )
     energy = np.square(np.maximum(unsigned(enlarged), 0)).sum(axis=-1)
-    anchors, parts = [], []
+    anchors: list[tuple[int, int]] = []
+    parts = []
     for _ in range(PARTS):
         covered = np.lib.stride_tricks.sliding_window_view(energy, (PART_SIDE, PART_SIDE))
         sums = covered.sum(axis=(2, 3))
-        row, column = np.unravel_index(sums.argmax(), sums.shape)
+        for taken in anchors:
+            sums[taken] = -1
+        row, column = divmod(int(sums.argmax()), sums.shape[1])
         place = np.s_[row : row + PART_SIDE, column : column + PART_SIDE]
-        energy[place] *= 0.2  # not 0, so that a small root's later parts also find a place
+        energy[place] *= 0.1  # not 0, so that a small root's later parts also find a place
         anchors.append((row, column))
         parts.append(enlarged[place] / 4)
     deformations = np.zeros((PARTS, 2, 2), np.float32)

@@ -82,21 +82,9 @@ def train_detector(
         while task := schedule.next_round(state.objectives):
             state = advance(stage, state, task)
             _check_examples(state, label)
+        detector = _finish(state, scenes, label, seed)
         stage.clear()
-    given = sum(len(scene.boxes) for scene in scenes)
-    used = sum(int((cache.labels > 0).sum()) for cache in state.caches)
-    logger.info("%s: the %s learnt from %d of %d boxes.", label, kind, used, given)
-    costs = [svm_cost(cache, state.miner.paired) for cache in state.caches]
-    training = {
-        "seed": seed,
-        "pictures": len(scenes),
-        "boxes_given": given,
-        "boxes_used": used,
-        "rounds": len(state.objectives),
-        "svm_cost": costs,
-    }
-    threshold = _operating_threshold(state, costs, given)
-    return replace(state.miner.detector, label=label, threshold=threshold, training=training)
+    return detector
 
 
 def plan_training(boxset: BoxSet, label: str, kind: Kind = "template") -> Plan:
@@ -170,10 +158,29 @@ def _check_examples(state: State, label: str) -> None:
         )
 
 
+def _finish(state: State, scenes: Sequence[Scene], label: str, seed: int) -> Detector:
+    """Name the detector, set its threshold, and record how it was trained."""
+    given, kind = sum(len(scene.boxes) for scene in scenes), state.miner.detector.kind
+    used = sum(int((cache.labels > 0).sum()) for cache in state.caches)
+    logger.info("%s: the %s learnt from %d of %d boxes.", label, kind, used, given)
+    costs = [svm_cost(cache, state.miner.paired) for cache in state.caches]
+    training = {
+        "seed": seed,
+        "pictures": len(scenes),
+        "boxes_given": given,
+        "boxes_used": used,
+        "rounds": len(state.objectives),
+        "svm_cost": costs,
+    }
+    threshold = _operating_threshold(state, costs, given)
+    return replace(state.miner.detector, label=label, threshold=threshold, training=training)
+
+
 def _operating_threshold(state: State, costs: Sequence[float], given: int) -> float:
     """Return the threshold that has the best F1 on the cached examples, cross-validated."""
     labels = np.concatenate([cache.labels for cache in state.caches])
     scores = np.concatenate(list(map(held_out_scores, state.miner.views, state.caches, costs)))
     order = np.argsort(-scores, kind="stable")
     f1 = np.cumsum(labels[order] > 0) / (given + np.arange(1, len(order) + 1))
+    f1[scores[order] < -1] = 0  # the cache lacks the negatives outside the margin
     return float(scores[order[f1.argmax() :][:2]].mean())

@@ -4,10 +4,11 @@ Both hold the root, the parts, the deformations, the finest octave's bias and th
 order, and are filled out with zeros to a multiple of 8.
 """
 
+import math
 from dataclasses import replace
+from itertools import accumulate, pairwise
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from dkt.detect.model.component import Component, Windows
 from dkt.detect.model.filters import best_moves
@@ -16,10 +17,10 @@ from dkt.detect.model.pyramid import Level
 from dkt.simd import LANES
 
 # The larger a feature, the less the SVM's regulariser holds back its weight.
-_MOVE_UNIT = 0.1
+_MOVE_UNIT = 0.3
 _FINE_UNIT = 0.5
 _BIAS_UNIT = 2.0
-_LEAST_STIFFNESS = 0.003  # of the quadratic deformation cost
+_LEAST_STIFFNESS = 0.01  # of the quadratic deformation cost
 
 
 def length_of(view: Component) -> int:
@@ -30,9 +31,11 @@ def length_of(view: Component) -> int:
 def _fields(view: Component, vectors: np.ndarray) -> list[np.ndarray]:
     """Return writable views of the root, parts, deformations and biases in ``[..., length]``."""
     shapes = view.root.shape, view.parts.shape, view.deformations.shape, (LANES,)
-    ends = np.cumsum([view.root.size, view.parts.size, view.deformations.size])
-    pieces = np.split(vectors, ends, axis=-1)
-    return [p.reshape(*vectors.shape[:-1], *shape) for p, shape in zip(pieces, shapes, strict=True)]
+    spans = pairwise(accumulate(map(math.prod, shapes), initial=0))
+    return [
+        vectors[..., start:stop].reshape(*vectors.shape[:-1], *shape)
+        for (start, stop), shape in zip(spans, shapes, strict=True)
+    ]
 
 
 def window_vectors(
@@ -42,12 +45,12 @@ def window_vectors(
     vectors = np.zeros((len(windows.scores), length_of(component)), np.float32)
     root, parts, deformations, biases = _fields(component, vectors)
     corners = np.column_stack([windows.rows, windows.columns])
-    root[:] = _patches(level.roots, component.root.shape, corners + level.pad)
+    _copy_patches(level.roots, corners + level.pad, root)
     for p, weights in enumerate(component.parts):
         assert level.parts is not None
         anchors = 2 * corners + component.anchors[p] + level.part_pad
         moves = best_moves(level.parts, weights, component.deformations[p], *anchors.T.copy())
-        parts[:, p] = _patches(level.parts, weights.shape, anchors + moves)
+        _copy_patches(level.parts, anchors + moves, parts[:, p])
         deformations[:, p] = -_MOVE_UNIT * np.stack([moves**2, moves], axis=-1)
     biases[:, :2] = fine * _FINE_UNIT, _BIAS_UNIT
     return vectors
@@ -89,5 +92,7 @@ def with_weights(view: Component, weights: np.ndarray, centre: np.ndarray) -> Co
     )
 
 
-def _patches(features: np.ndarray, shape: tuple[int, ...], corners: np.ndarray) -> np.ndarray:
-    return sliding_window_view(features, shape)[corners[:, 0], corners[:, 1], 0]
+def _copy_patches(features: np.ndarray, corners: np.ndarray, patches: np.ndarray) -> None:
+    _, rows, columns, _ = patches.shape
+    for patch, (y, x) in zip(patches, corners.tolist(), strict=True):
+        patch[:] = features[y : y + rows, x : x + columns]
