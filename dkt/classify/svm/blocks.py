@@ -1,6 +1,8 @@
 """Blocks of rows and groups of weights, laid out for the kernels, and the step that joins them."""
 
 import math
+import weakref
+from collections import deque
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -131,10 +133,34 @@ class Block(NamedTuple):
     seen: int
 
 
-def read_batches(rows: Chunked, layout: Layout, index: np.ndarray) -> np.ndarray:
+class Recycler:
+    """Hands out arrays of up to `size` bytes, in the memory of one that is no longer in use.
+
+    New memory for each block would cost more in page faults than reading the rows does.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._spare: deque[np.ndarray] = deque(maxlen=1)
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+        """Return an aligned array, whose memory comes back here once it is dropped."""
+        try:
+            memory = self._spare.pop()
+        except IndexError:
+            memory = aligned((self._size,), np.uint8)
+        array = memory.view(dtype)[: math.prod(shape)].reshape(shape)
+        weakref.finalize(array, self._spare.append, memory)
+        return array
+
+
+def read_batches(
+    rows: Chunked, layout: Layout, index: np.ndarray, recycler: Recycler | None = None
+) -> np.ndarray:
     """Read the rows at `index` as (batches, panels, BATCH, width), each chunk once."""
     batches = math.ceil(len(index) / BATCH)
-    x = aligned((batches, len(layout.spans), BATCH, layout.width), np.uint16)
+    empty = recycler.empty if recycler else aligned
+    x = empty((batches, len(layout.spans), BATCH, layout.width), np.uint16)
     x[-1] = 0
     x[:, np.diff(layout.spans)[:, 0] < layout.width] = 0
     chunks, places = np.divmod(index, rows.chunk_rows)
@@ -145,13 +171,13 @@ def read_batches(rows: Chunked, layout: Layout, index: np.ndarray) -> np.ndarray
     return x
 
 
-def load_block(rows: Chunked, layout: Layout, stretch: Stretch) -> Block:
+def load_block(rows: Chunked, layout: Layout, stretch: Stretch, recycler: Recycler) -> Block:
     """Read a stretch's rows, and take the products of the pairs that may meet one column."""
 
     def batched(values: np.ndarray, filler: int) -> np.ndarray:
         return np.pad(values, (0, -len(values) % BATCH), constant_values=filler).reshape(-1, BATCH)
 
-    x = read_batches(rows, layout, stretch.rows)
+    x = read_batches(rows, layout, stretch.rows, recycler)
     labels = batched(stretch.labels.astype(np.int32), -1)
     grams = np.zeros((len(x), layout.parts, BATCH, BATCH), np.float32)
     for batch, key in enumerate(np.where(batched(stretch.busy, 0), -2, labels)):

@@ -48,7 +48,9 @@ class Budget:
         columns = TILE * math.ceil(columns / passes / TILE)
         weights = int(WEIGHT_COPIES * columns * column_bytes)
         block_bytes = min(LARGEST_BLOCK, (free - weights) // BLOCKS_IN_FLIGHT)
-        batches = min(max(1, block_bytes // layout.batch_bytes), LONGEST_BLOCK)
+        batches = min(
+            max(1, block_bytes // layout.batch_bytes), LONGEST_BLOCK, math.ceil(rows / BATCH)
+        )
         held = min(BLOCKS_IN_FLIGHT * batches, math.ceil(rows / BATCH / resources().workers))
         return cls(columns, batches, reading + weights + held * layout.batch_bytes)
 

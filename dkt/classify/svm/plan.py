@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from dkt.classify.svm.blocks import Layout, Stretch, Weights, descend, load_block
+from dkt.classify.svm.blocks import Layout, Recycler, Stretch, Weights, descend, load_block
 from dkt.classify.svm.budget import Budget
 from dkt.classify.svm.columns import Columns
 from dkt.classify.svm.kernels import BATCH
@@ -86,11 +87,12 @@ def _measure(
     draws, labels = np.linspace(0, 1, BATCH, endpoint=False), random.integers(classes, size=BATCH)
     busy = (draws < columns.rates.max()) | (leaf_share < 1)
     stretch = Stretch(np.arange(BATCH), labels, draws, busy, seen=0)
-    loading = seconds_of(lambda: load_block(rows, layout, stretch)) / BATCH
+    load = partial(load_block, rows, layout, stretch, Recycler(layout.batch_bytes))
+    loading = seconds_of(load) / BATCH
 
     # Where a leaf meets all its negatives, few of them violate its margin: a low bias mimics that.
     bias = np.outer(is_leaf & (columns.rates == 1), [-100.0] * layout.parts)
     v = np.zeros((len(layout.spans), SAMPLE_COLUMNS, layout.width), np.float32)
-    weights, block = Weights(v, bias).take(np.arange(len(bias))), load_block(rows, layout, stretch)
+    weights, block = Weights(v, bias).take(np.arange(len(bias))), load()
     descending = seconds_of(lambda: descend(columns, weights, block)) / BATCH / SAMPLE_COLUMNS
     return loading + 2 * layout.size / READ_BYTES_A_SECOND, descending

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dkt.classify.svm.blocks import Layout, Stretch, Weights
+from dkt.classify.svm.blocks import Layout, Recycler, Stretch, Weights
 from dkt.classify.svm.budget import Budget, round_rows
 from dkt.classify.svm.columns import Columns
 from dkt.classify.svm.kernels import BATCH
@@ -39,6 +39,16 @@ class Pass:
         """Stands for all that the result depends on."""
         rows = self.training.fingerprint, self.validation.rows.fingerprint
         return fingerprint(rows, self.layout, self.columns, self.epochs, self.replicas, self.seed)
+
+    @cached_property
+    def block_batches(self) -> int:
+        """The most batches in a block, by the memory that the workers had at the start."""
+        return Budget.of(self.layout, len(self.columns), len(self.training)).block_batches
+
+    @cached_property
+    def recycler(self) -> Recycler:
+        """The memory for the blocks of rounds that run in this process."""
+        return Recycler(self.block_batches * self.layout.batch_bytes)
 
     @property
     def steps(self) -> int:
@@ -141,8 +151,7 @@ def _next_round(work: Pass, state: State) -> Round:
     rounds = math.ceil(left / round_rows(work.layout, pairs, work.replicas))
     stop = state.step + BATCH * math.ceil(left / rounds / BATCH)
     stretches = [stretch.cut(state.step, stop) for stretch in work.stretches(state.epoch)]
-    budget = Budget.of(work.layout, len(work.columns), len(labels))
-    return Round(work.training.rows, work.layout, work.columns, stretches, budget.block_batches)
+    return Round(work.training.rows, work.layout, work.columns, stretches, work.block_batches)
 
 
 def _advance(work: Pass, this: Round, state: State) -> None:
@@ -151,7 +160,7 @@ def _advance(work: Pass, this: Round, state: State) -> None:
     if not isinstance(this.rows, ArrayRows) and (client := current_client()):
         sweep(client, this, replicas)
     else:
-        sweep_here(this, replicas)
+        sweep_here(this, replicas, work.recycler)
     state.step += len(this.stretches[0].rows)
     if state.step == work.steps:
         _end_epoch(work, state)

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from distributed import Client, Future
 
-from dkt.classify.svm.blocks import Block, Layout, Stretch, Weights, descend, load_block
+from dkt.classify.svm.blocks import Block, Layout, Recycler, Stretch, Weights, descend, load_block
 from dkt.classify.svm.columns import Columns
 from dkt.classify.svm.kernels import TILE
 from dkt.classify.svm.rows import Chunked
@@ -65,13 +65,13 @@ def deal_groups(columns: int, blocks: int, workers: int, threads: int) -> list[n
     return [tiles[group::groups].ravel() for group in range(groups)]
 
 
-def sweep_here(work: Round, replicas: Sequence[Weights]) -> None:
+def sweep_here(work: Round, replicas: Sequence[Weights], recycler: Recycler) -> None:
     """Do a round in this process, changing the `replicas` in place."""
     groups = deal_groups(len(work.columns), 1, 1, 1)
     for stretch, weights in zip(work.stretches, replicas, strict=True):
         parts = [weights.take(group) for group in groups]
         for piece in stretch.divide(count_blocks(stretch.batches, work.block_batches, 1)):
-            block = load_block(work.rows, work.layout, piece)
+            block = load_block(work.rows, work.layout, piece, recycler)
             for group, part in zip(groups, parts, strict=True):
                 descend(work.columns.take(group), part, block)
             del block
@@ -119,9 +119,11 @@ def _submit(
         return {"workers": [team[block % len(team)]], "priority": rank * len(stretches) - block}
 
     def read(block: int, gate: Future | None = None) -> Future:
-        arguments = work.rows, work.layout, stretches[block], gate
+        arguments = work.rows, work.layout, stretches[block], recyclers[block % len(team)], gate
         return client.submit(_read, *arguments, key=(f"read_rows-{token}", block), **place(block))
 
+    size = work.block_batches * work.layout.batch_bytes
+    recyclers = [client.submit(Recycler, size, pure=False, workers=[worker]) for worker in team]
     blocks = {block: read(block) for block in range(min(ahead, len(stretches)))}
     columns = [work.columns.take(group) for group in groups]
     current = [_send(client, weights.take(group), team[0]) for group in groups]
@@ -143,9 +145,11 @@ def _send(client: Client, weights: Weights, worker: str) -> Future:
     return future
 
 
-def _read(rows: Chunked, layout: Layout, stretch: Stretch, _gate: object) -> Block:
+def _read(
+    rows: Chunked, layout: Layout, stretch: Stretch, recycler: Recycler, _gate: object
+) -> Block:
     """Load a block. The gate is there to make it wait until an earlier one is used up."""
-    return load_block(rows, layout, stretch)
+    return load_block(rows, layout, stretch, recycler)
 
 
 def _advance(columns: Columns, weights: Sequence[np.ndarray], block: Block) -> tuple:

@@ -30,12 +30,12 @@ def sweeps(monkeypatch):
 
     done, sweep_here = Sweeps(), rounds.sweep_here
 
-    def counted(work, replicas):
+    def counted(work, *rest):
         if len(done) in done.fatal:
             done.fatal = ()
             raise KeyboardInterrupt
         done.append(work.stretches[0].seen)
-        sweep_here(work, replicas)
+        sweep_here(work, *rest)
 
     monkeypatch.setattr(budget, "ROUND_SECONDS", 1e-9)
     monkeypatch.setattr(rounds, "sweep_here", counted)
