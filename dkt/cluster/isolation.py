@@ -3,7 +3,6 @@
 import os
 import pickle
 import resource
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
@@ -12,6 +11,8 @@ from typing import Any
 
 import cloudpickle
 import psutil
+
+from dkt.errors import InputError
 
 MOST_CRASHES = 10  # in one unit; beyond that the fault is hardly the items'
 
@@ -22,14 +23,17 @@ _BOOTSTRAP = (
 
 
 def find_crashes(work: Callable[[list[Any]], Any], memory: int, items: Sequence[Any]) -> list[int]:
-    """Return the indices of the `items` on which `work` dies or outgrows `memory` bytes."""
+    """Return the indices of the `items` on which `work` dies or outgrows `memory` bytes.
+
+    An item is blamed only if it kills a fresh process, so that it never pays for earlier ones.
+    """
     crashes: list[int] = []
     index = 0
     while index < len(items) and len(crashes) <= MOST_CRASHES:
-        index += _count_survivors(work, items[index:], memory)
-        if index < len(items):
+        survivors = _count_survivors(work, items[index:], memory)
+        if not survivors:
             crashes.append(index)
-            index += 1
+        index += survivors or 1
     return crashes
 
 
@@ -47,7 +51,10 @@ def _count_survivors(work: Callable[[list[Any]], Any], items: Sequence[Any], mem
                     child.wait(timeout=0.05)
         written = os.fstat(marks.fileno()).st_size
     if not written:
-        raise subprocess.SubprocessError("the process that tries items one by one did not start")
+        raise InputError(
+            "Workers die before they reach any input, perhaps in loading a model. Give them more "
+            "memory, and run the command again."
+        )
     return written - 1
 
 

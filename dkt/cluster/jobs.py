@@ -55,7 +55,7 @@ FALSE_STARTS = 3
 @dataclass
 class _Tracked:
     job: "Job"
-    heard: float = field(default_factory=time.monotonic)  # when submitted, or last connected
+    heard: float  # when submitted, or last connected
     connected: bool = False
 
 
@@ -111,7 +111,7 @@ class Fleet:
                 f"{self.file.path}: the queue did not take a job: {reason}. "
                 "Check the file against your cluster's queues and limits."
             ) from error
-        self.jobs[name] = _Tracked(job)
+        self.jobs[name] = _Tracked(job, time.monotonic())
 
     def _forget_ended(self, absent: list[str]) -> None:
         """Look for the jobs without workers in the queue; less often, the longer they wait."""
