@@ -118,7 +118,7 @@ class Stretch:
 
     def divide(self, count: int) -> list[Self]:
         """Return `count` stretches of whole batches, as equal as may be."""
-        edges = [BATCH * (self.batches * i // count) for i in range(count + 1)]
+        edges = [0, *(BATCH * (self.batches * i // count) for i in range(1, count + 1))]
         return [self.cut(edges[i], edges[i + 1]) for i in range(count)]
 
 

@@ -40,23 +40,23 @@ class Budget:
     @classmethod
     def of(cls, layout: Layout, columns: int, rows: int) -> Self:
         """Share a worker's memory between `columns` columns and blocks out of `rows` rows."""
+        cluster, total = resources(), math.ceil(rows / BATCH)
         reading = 2 * 2 * min(rows, CHUNK_ROWS) * layout.size  # a chunk's file, and its rows
-        free = task_memory() * resources().threads - reading
+        free = task_memory() * cluster.threads - reading
         column_bytes = 4 * layout.size
         fit = int(min(LARGEST_PASS, free / 2 / WEIGHT_COPIES) / column_bytes)
         passes = math.ceil(columns / max(SMALLEST_PASS, fit // TILE * TILE))
         columns = TILE * math.ceil(columns / passes / TILE)
         weights = int(WEIGHT_COPIES * columns * column_bytes)
         block_bytes = min(LARGEST_BLOCK, (free - weights) // BLOCKS_IN_FLIGHT)
-        batches = min(
-            max(1, block_bytes // layout.batch_bytes), LONGEST_BLOCK, math.ceil(rows / BATCH)
-        )
-        held = min(BLOCKS_IN_FLIGHT * batches, math.ceil(rows / BATCH / resources().workers))
+        batches = max(1, min(block_bytes // layout.batch_bytes, LONGEST_BLOCK, total))
+        held = min(BLOCKS_IN_FLIGHT * batches, math.ceil(total / cluster.workers))
         return cls(columns, batches, reading + weights + held * layout.batch_bytes)
 
 
 def round_rows(layout: Layout, pairs: float, replicas: int) -> int:
     """Return the rows, in whole batches, that a replica gets through in about two minutes."""
-    cores = max(1, resources().workers * resources().threads) / replicas
+    cluster = resources()
+    cores = cluster.workers * cluster.threads / replicas
     a_row = (pairs + BATCH / 2) * (layout.size + 100)  # 100: walking a pair, as multiply-adds
     return BATCH * math.ceil(ROUND_SECONDS * PRODUCTS_A_SECOND * cores / a_row / BATCH)

@@ -78,14 +78,11 @@ class Trials:
 
     def run(self, candidates: list[Training]) -> None:
         """Train those of the `candidates` that are new, side by side."""
+        untried = [each for each in candidates if each not in self._losses]
         for joined in (False, True):
-            new = [
-                each for each in candidates if each.joined == joined and each not in self._losses
-            ]
-            if new:
-                self._losses.update(
-                    zip(new, self._probe.losses(new, self._epochs)[-1], strict=True)
-                )
+            if alike := [each for each in untried if each.joined == joined]:
+                losses = self._probe.losses(alike, self._epochs)[-1]
+                self._losses.update(zip(alike, losses, strict=True))
 
     def loss(self, candidate: Training) -> float:
         """Return one candidate's loss."""
@@ -102,7 +99,7 @@ class Trials:
 def _climb(trials: Trials, best: Training, names: list[str]) -> Training:
     """Move to the best neighbour in any of the named settings, while one is better."""
     for _ in range(MOST_MOVES):
-        if not names:
+        if not names:  # no setting had a better neighbour
             break
         neighbours = {name: _neighbours(best, name) for name in names}
         everyone = [each for pair in neighbours.values() for each in pair]

@@ -15,6 +15,7 @@ from dkt.classify.svm.search import choose_settings
 from dkt.classify.svm.settings import Training
 from dkt.classify.svm.validation import Validation
 from dkt.cluster.stage import Stage
+from dkt.errors import InputError
 
 
 def train_columns(
@@ -55,6 +56,8 @@ def train_columns(
         folder=folder and folder / "search",
     )
     split = split_rows(rows, used, held_out, validation, settings.seed)
+    if not len(split.training):
+        raise InputError("No readable, labelled row is left to train on. Give more rows.")
     layout = Layout.of(rows.blocks, joined=bool(settings.joined))
     distinct, source = np.unique(targets, axis=1, return_inverse=True)
     passes = _passes(split, layout, distinct, settings)

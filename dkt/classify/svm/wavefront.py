@@ -92,7 +92,7 @@ def sweep(client: Client, work: Round, replicas: Sequence[Weights]) -> None:
             blocks = stretch.divide(count_blocks(stretch.batches, work.block_batches, len(team)))
             groups = deal_groups(len(work.columns), len(blocks), len(team), threads)
             places += [(weights, group) for group in groups]
-            futures += _submit(client, team, work, blocks, groups, weights, -replica)
+            futures += _submit(client, team, work, blocks, groups, weights, replica)
         results = gather_pinned(client, futures, workers)
     except CancelledError as error:  # the weights that were sent went with their worker
         raise WorkerLost from error
@@ -109,14 +109,15 @@ def _submit(
     stretches: list[Stretch],
     groups: list[np.ndarray],
     weights: Weights,
-    rank: int,
+    replica: int,
 ) -> list[Future]:
     """Pin each block's tasks to one worker, and return the groups' last weights."""
     token = uuid.uuid4().hex
     ahead = BLOCKS_IN_FLIGHT * len(team)
 
     def place(block: int) -> dict[str, object]:
-        return {"workers": [team[block % len(team)]], "priority": rank * len(stretches) - block}
+        turn = replica * len(stretches) + block  # a worker finishes a block before the next
+        return {"workers": [team[block % len(team)]], "priority": -turn}
 
     def read(block: int, gate: Future | None = None) -> Future:
         arguments = work.rows, work.layout, stretches[block], recyclers[block % len(team)], gate

@@ -157,3 +157,16 @@ def test_another_store_may_validate(tmp_path):
     )
 
     assert np.array_equal(model.errors, expected.errors)
+
+
+def test_replicas_may_outnumber_the_rows(tmp_path):
+    x, labels = blobs(3, 8, 3)
+    settings = replace(FIXED, replicas=5)
+    model = train(store_of(tmp_path / "s", x, labels), one_vs_all(3), settings)
+    weights, _ = slow_mean_sgd(x, labels, one_vs_all(3)[:, 0], settings)
+    np.testing.assert_allclose(model.weights[0], weights, atol=1e-6)
+
+
+def test_a_training_with_no_rows_is_refused():
+    with pytest.raises(InputError, match="left to train on"):
+        train(ArrayRows(*blobs(9, 8, 3)), one_vs_all(3), held_out=np.ones(9, bool))
