@@ -1,5 +1,6 @@
 """The names, classes and groups of a set's rows, be they images or features."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ import pandas as pd
 from dkt.errors import InputError
 from dkt.io.tables import parse_number, read_rows
 from dkt.io.text import choices, fold, tidy
+
+logger = logging.getLogger(__name__)
 
 LABEL_HEADERS = ("labels", "class", "class name", "category", "species", "target", "wnid")
 
@@ -52,6 +55,8 @@ def list_rows(names: Iterable[str], labels: Any, groups: Any = None) -> RowList:
     codes, classes = categories(labels)
     if groups is not None:
         group_codes, group_names = categories(groups)
+        if not group_names:
+            logger.warning("The groups are all blank, so no rows are kept together.")
         groups = np.where(
             group_codes < 0, listed, np.array([*group_names, ""], object)[group_codes]
         )
@@ -90,10 +95,8 @@ def read_label_list(path: str | Path) -> list[str]:
     rows = read_rows(path)
     for line, row in enumerate(rows[:10]):
         for column, cell in enumerate(row):
-            if (
-                fold(cell) in ("label", *LABEL_HEADERS)
-                and sum(cell in other for other in rows) == 1
-            ):
+            is_header = fold(cell) in ("label", *LABEL_HEADERS)
+            if is_header and sum(cell in other for other in rows) == 1:  # a class would recur
                 return [row[column] for row in rows[line + 1 :]]
     if rows and len(rows[0]) > 1:
         raise InputError(f"{path} has no column named label or class. Name it in a header row.")

@@ -21,6 +21,7 @@ from dkt.errors import InputError
 from dkt.io.feature_files import FeatureSet
 from dkt.io.image_sets import ImageSet
 from dkt.io.row_lists import RowList
+from dkt.io.tables import read_names
 from dkt.io.text import some
 from dkt.store import features as stores
 from dkt.store.features import CHUNK_ROWS, FeatureStore
@@ -30,7 +31,7 @@ logger = logging.getLogger(__name__)
 LONG_CHUNKS = 8
 """More chunks of images than this took long enough that only `overwrite` discards them."""
 
-_WORKING_BYTES = 150 * 2**20  # a photo being decoded, its descriptors, and the compiled kernels
+_WORKING_BYTES = 80 * 2**20  # a photo being decoded, its descriptors, and the compiled kernels
 _NETWORK_BYTES = 600 * 2**20
 
 
@@ -39,7 +40,7 @@ def extract_features(
     out: str | Path,
     *,
     codebook: str | Path | None = None,
-    withhold: Collection[str] = (),
+    withhold: Collection[str] | str | Path = (),
     kind: str | None = None,
     encoder: str | None = None,
     labels: Any = None,
@@ -58,7 +59,7 @@ def extract_features(
     codebook
         A store or model whose encoding to use, as test features must. By default one is fitted.
     withhold
-        Classes whose rows are encoded too, but have no say in the fit.
+        Classes, or a file that lists them, whose rows are encoded but have no say in the fit.
     kind
         ``fisher+llc`` (the default), ``fisher``, ``llc``, ``bow-spm`` or ``bow``.
     encoder
@@ -67,20 +68,19 @@ def extract_features(
         Replace the store of another set, or a large one that was encoded otherwise.
     """
     found, out = read_set(source, labels=labels, split=split, groups=groups), Path(out).absolute()
+    withhold = read_names(withhold) if isinstance(withhold, str | Path) else [*map(str, withhold)]
     if isinstance(found, FeatureStore):
         check_store(found, codebook, withhold, kind, encoder)
         return found
-    chosen = given_encoder(found, codebook, kind, encoder)
-    admit(out, *_plans(found, out, chosen, check_kind(kind)))
+    chosen, kind = given_encoder(found, codebook, kind, encoder), check_kind(kind)
+    admit(out, *_plans(found, out, chosen, kind))
     found = found.take(mixing_order(found.rows, seed))
     folder = stores.claim_store(out, overwrite=overwrite)
     with locked(folder / ".lock", out):
         if chosen is None:
             known = found.take(known_rows(found.rows, withhold))
             if isinstance(known, ImageSet):
-                chosen = from_images.fit_codebook(
-                    known, check_kind(kind), seed, folder / "codebook"
-                )
+                chosen = from_images.fit_codebook(known, kind, seed, folder / "codebook")
             else:
                 chosen = from_arrays.fit_to_features(known)
         warn_of_leak(chosen, withhold, codebook)

@@ -101,7 +101,8 @@ def write_images(
 
 def seconds_an_image(images: ImageSet, encoder: ImageEncoder | None, kind: str) -> float:
     """Time the reading and encoding of a few images; by a makeshift codebook if there is none."""
-    items = [_Item(0, ref) for ref in images.refs[:: max(1, len(images.refs) // 8)][:8]]
+    spread = images.refs[:: max(1, len(images.refs) // 8)][:8]
+    items = [_Item(row, ref) for row, ref in enumerate(spread)]
     if encoder is None:
         sampling = choose_sampling(images)
         descriptors = _sample_descriptors(kind, sampling, 2000, 0, items)["descriptors"]

@@ -12,7 +12,7 @@ from dkt.errors import InputError
 from dkt.io.feature_files import FeatureSet, holds_features, read_feature_set
 from dkt.io.image_sets import ImageSet, read_image_set
 from dkt.io.row_lists import RowList
-from dkt.io.text import fold, some
+from dkt.io.text import choices, fold, some
 from dkt.store.features import FeatureStore
 from dkt.store.groups import format_name
 
@@ -58,6 +58,12 @@ def known_rows(rows: RowList, withhold: Collection[str]) -> np.ndarray:
     A row with no label may show a withheld class, so it counts only if no class is withheld.
     """
     withheld = set(map(fold, withhold))
+    present = set(map(fold, rows.classes))
+    if missing := [name for name in withhold if fold(name) not in present]:
+        raise InputError(
+            f"There is no class {some(missing)} to withhold. "
+            f"The classes are: {choices(missing[0], rows.classes)}."
+        )
     allowed = np.array([*(fold(name) not in withheld for name in rows.classes), not withheld])
     known = np.flatnonzero(allowed[rows.labels])
     if not len(known):

@@ -6,6 +6,7 @@ A descriptor is 4 x 4 cells of 8 orientations for each channel. One cell is one 
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 import cv2
 import numpy as np
@@ -105,6 +106,7 @@ def _centres(length: int, size: int, step: int) -> np.ndarray:
     return (np.arange(0, length - span, step, dtype=np.float32) + (span + 1) / 2) / length
 
 
+@cache
 def _window(size: int) -> np.ndarray:
     """(4, 4): the mean over each cell of a Gaussian window 1.5 cells wide."""
     offsets = (np.arange(CELLS)[:, None] - (CELLS - 1) / 2) + np.arange(1 - size, size) / size

@@ -58,7 +58,8 @@ def test_the_store_does_not_depend_on_the_container(tmp_path, client):
 def test_the_scaling_knows_nothing_of_withheld_classes_or_test_rows(tmp_path):
     first = extract_features((CLEAN, LABELS), tmp_path / "a", withhold=["3"])
     changed = np.where(LABELS[:, None] == 3, CLEAN * 1e30, CLEAN)
-    second = extract_features((changed, LABELS), tmp_path / "b", withhold=["3"])
+    (tmp_path / "unseen.txt").write_text("3\n")
+    second = extract_features((changed, LABELS), tmp_path / "b", withhold=tmp_path / "unseen.txt")
     assert second.encoder_fingerprint == first.encoder_fingerprint
     assert np.isfinite(values(second)).all()
     test = extract_features(
@@ -68,6 +69,8 @@ def test_the_scaling_knows_nothing_of_withheld_classes_or_test_rows(tmp_path):
     assert sorted(test.names[report_overlap(first, test)]) == ["0", "1"]
     with pytest.raises(InputError, match=r"has 95 features a row, but .* has 96"):
         extract_features(CLEAN[:, 1:], tmp_path / "d", codebook=first.path)
+    with pytest.raises(InputError, match=r"no class 33 to withhold\. The classes are: 3, 0"):
+        extract_features((CLEAN, LABELS), tmp_path / "e", withhold=[33])
     with pytest.raises(InputError, match="Every class is withheld"):
         extract_features((CLEAN, LABELS), tmp_path / "e", withhold=first.classes)
 

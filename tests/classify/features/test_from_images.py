@@ -4,7 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dkt.classify.features import extract
+from dkt.classify.features import extract, from_images
+from dkt.classify.features.codebook import Codebook
 from dkt.classify.features.encoders import load_encoder
 from dkt.classify.features.extract import extract_features, plan_extraction
 from dkt.classify.features.sets import read_set, report_overlap
@@ -163,3 +164,15 @@ def test_the_plan_is_true_and_a_dry_run_writes_nothing(many, tmp_path, capsys):
     disk = sum(chunk_file(tmp_path, index).stat().st_size for index in range(store.n_chunks))
     assert (plan.tasks, plan.disk) == (2, pytest.approx(disk, rel=0.01))
     assert plan_extraction(read_set(many), tmp_path, codebook=FIXTURE)[0].count == 0
+
+
+def test_the_estimate_is_the_cost_of_an_image_times_their_number(many, tmp_path, monkeypatch):
+    def one_second_an_image(function):
+        encoded = []
+        monkeypatch.setattr(Codebook, "encode", lambda _, batch: encoded.extend(batch) or batch)
+        function()
+        return len(encoded)
+
+    monkeypatch.setattr(from_images, "seconds_of", one_second_an_image)
+    (plan,) = plan_extraction(read_set(many), tmp_path, codebook=FIXTURE)
+    assert plan.estimate() == 270
