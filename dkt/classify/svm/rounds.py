@@ -64,11 +64,8 @@ class Pass:
         positive = self.columns.targets > 0
         has_company = positive[positive.sum(axis=1) > 1].any(axis=0)
         busy = has_company[labels] | (draws < self.columns.rates.max())
-        shares = zip(
-            *(np.array_split(each, self.replicas) for each in (rows, labels, draws, busy)),
-            strict=True,
-        )
-        return [Stretch(*share, seen=epoch * self.steps) for share in shares]
+        shares, seen = np.array_split(np.arange(count), self.replicas), epoch * self.steps
+        return [Stretch(rows[each], labels[each], draws[each], busy[each], seen) for each in shares]
 
 
 @dataclass(eq=False)

@@ -5,6 +5,7 @@ import math
 from contextlib import nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -43,7 +44,7 @@ def choose_settings(
         return settings
     best = starting_point(settings)
     split = split_rows(rows, used, held_out, validation, settings.seed)
-    stage = folder and Stage("search", folder, rows.fingerprint, noun="rows")
+    stage = Stage("search", folder, rows.fingerprint, noun="rows") if folder else None
     with stage or nullcontext():
         if not (probe := Probe.draw(split, settings.seed, stage)):
             logger.warning("Too few rows are held out to choose settings: using the usual ones.")
@@ -109,8 +110,9 @@ def _climb(trials: Trials, best: Training, names: list[str]) -> Training:
 
 
 def _neighbours(settings: Training, name: str) -> list[Training]:
-    values = (getattr(settings, name) * FACTORS[name] ** power for power in (-1, 1))
-    return [replace(settings, **{name: float(f"{value:.6g}")}) for value in values]
+    value, factor = getattr(settings, name), FACTORS[name]
+    rounded: list[Any] = [float(f"{each:.6g}") for each in (value / factor, value * factor)]
+    return [replace(settings, **{name: each}) for each in rounded]
 
 
 def _joined(averaged: Training, blocks: int, given: Training) -> list[Training]:

@@ -46,7 +46,7 @@ def train_columns(
     folder
         Where checkpoints go, so that the same call resumes. The last ones stay there.
     """
-    used = targets.any(axis=1)
+    used = np.count_nonzero(targets, axis=1) > 0
     settings = choose_settings(
         rows,
         used,
@@ -66,7 +66,7 @@ def train_columns(
     bias = np.empty((len(weights), len(rows.blocks)), np.float32)
     errors = np.empty((0, 2))
     total = sum(work.epochs for work, _ in passes) * len(split.training)
-    stage = folder and Stage("train", folder, rows.fingerprint, noun="rows", total=total)
+    stage = Stage("train", folder, rows.fingerprint, noun="rows", total=total) if folder else None
     with stage or nullcontext():
         while passes:
             work, members = passes.pop(0)

@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from distributed import Client, Future
@@ -115,7 +116,7 @@ def _submit(
     token = uuid.uuid4().hex
     ahead = BLOCKS_IN_FLIGHT * len(team)
 
-    def place(block: int) -> dict[str, object]:
+    def place(block: int) -> dict[str, Any]:
         turn = replica * len(stretches) + block  # a worker finishes a block before the next
         return {"workers": [team[block % len(team)]], "priority": -turn}
 
