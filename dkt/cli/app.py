@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from dkt import __version__
-from dkt.cli import classify, detect
+from dkt.cli import classify, detect, detect_output
 from dkt.cli.classify_output import print_study
 from dkt.cli.options import on_cluster
 from dkt.errors import InputError
@@ -49,7 +49,8 @@ def demo(
 
     print_study(classify_demo.run(out / "classify"), out / "classify" / "run")
     print()
-    detect_demo.run(out / "detect")
+    detect_output.print_study(detect_demo.run(out / "detect"), out / "detect" / "run")
+    print(f"Video:   {out / 'detect' / 'apprentice.mp4'}")
 
 
 class _Formatter(logging.Formatter):

@@ -10,7 +10,7 @@ from dkt.errors import InputError
 
 if TYPE_CHECKING:
     from dkt.detect.apprentice.box_files import Boxes
-    from dkt.io.pictures import Location
+    from dkt.io.locations import Location
 
 
 def _option(panel: str, metavar: str, help: str, *names: str, **details: Any) -> Any:

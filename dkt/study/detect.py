@@ -15,14 +15,20 @@ from dkt.detect.apprentice.box_files import Boxes, read_boxes
 from dkt.detect.apprentice.lessons import Comparisons, teach
 from dkt.detect.apprentice.mentors import Mentors, Teacher, assign_mentors, models_of
 from dkt.detect.apprentice.parsing import Scan, plan_parse
-from dkt.detect.apprentice.pool import gather_pool, weakly_labelled, without_test_pictures
+from dkt.detect.apprentice.pool import (
+    gather_pool,
+    is_url_list,
+    weakly_labelled,
+    without_test_pictures,
+)
 from dkt.detect.apprentice.splits import hold_out
 from dkt.detect.apprentice.teaching import MOST_ADDED, Course
 from dkt.detect.model.detector import Kind
 from dkt.detect.training.train import plan_training
 from dkt.errors import InputError
 from dkt.io.annotations.box_set import BoxSet, concatenate
-from dkt.io.pictures import EVERY_FRAME, Location, Picture
+from dkt.io.locations import Location
+from dkt.io.pictures import EVERY_FRAME, Picture
 from dkt.io.text import some
 from dkt.report.detect import write_report
 from dkt.study.detect_options import (
@@ -30,6 +36,7 @@ from dkt.study.detect_options import (
     Preset,
     check_choice,
     listed,
+    one_or_more,
     plan_course,
     resolve_classes,
 )
@@ -122,8 +129,9 @@ def run_detect_study(
     if untaught and labelled is None:
         raise InputError(f"Nothing can teach {some(untaught)}. Give --labelled or --mentor.")
 
+    inputs = one_or_more(pool)
     settings = {
-        "pool": [pool] if isinstance(pool, str | os.PathLike) else list(pool),
+        "pool": inputs,
         "labelled": _described(labelled),
         "test": _described(test),
         "mentors": {name: t.name for t in teachers for name in t.classes or ()},
@@ -140,10 +148,10 @@ def run_detect_study(
         "preset": preset,
         "seed": seed,
     } | {key.replace("_", " "): value for key, value in asdict(comparisons).items()}
-    if not (is_dry_run() or (run / "settings.json").exists()):
+    if any(map(is_url_list, inputs)) and not is_dry_run():
         record_run(run, "detect", settings)  # so that the folder is a run's if a download stops
     pictures = gather_pool(
-        pool,
+        inputs,
         run / "downloads",
         frames=pool_frames,
         queries=queries,
@@ -216,7 +224,7 @@ def _plans(
     pool: Sequence[Picture],
     test: BoxSet,
 ) -> list[Plan]:
-    """Plan a run from its start. Models that do not exist yet are planned from the labelled set."""
+    """Plan a run from its start. Trainings are planned from the labelled set, if there is one."""
     models = models_of(teachers)
     parses = [
         ("parse labelled", course.labelled.pictures, course.mining_scan),
@@ -228,11 +236,10 @@ def _plans(
         labels = course.labelled.of_class(name)
         if name in untaught:
             plans.append(_times(2, plan_training(labels, name, "dpm")))
-        extra = 1 + 2 * comparisons.self_training + comparisons.curve_points
+        # Training on two halves costs about as much as on the whole.
+        extra = 2 * comparisons.self_training + comparisons.curve_points
         for number, kind in enumerate(comparisons.kinds):
-            plans.append(
-                _times(2 + (0 if number else extra - 1), plan_training(labels, name, kind))
-            )
+            plans.append(_times(2 + (0 if number else extra), plan_training(labels, name, kind)))
     return plans
 
 

@@ -1,9 +1,10 @@
 """Checking the options that the steps of `dkt detect` share."""
 
 import math
+import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import pandas as pd
 
@@ -13,7 +14,7 @@ from dkt.detect.apprentice.splits import read_groups
 from dkt.detect.apprentice.teaching import Course
 from dkt.errors import InputError
 from dkt.io.annotations.box_set import BoxSet
-from dkt.io.pictures import Location
+from dkt.io.locations import Location
 from dkt.io.text import fold
 
 Preset = Literal["default", "paper"]
@@ -58,6 +59,11 @@ def listed(classes: Names) -> list[str]:
     if not names:
         raise InputError("There is no class to work on. Give labels with boxes, and --class.")
     return list({fold(name): name for name in names}.values())
+
+
+def one_or_more(given: Any) -> list[Any]:
+    """Return a list of paths or box sets, of which a single one may be given bare."""
+    return [given] if isinstance(given, str | os.PathLike | BoxSet) else list(given)
 
 
 def check_choice(option: str, value: str, allowed: Sequence[str]) -> None:

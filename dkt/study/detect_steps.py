@@ -1,6 +1,7 @@
 """The single steps of `dkt detect`: train, predict and evaluate."""
 
 import logging
+import math
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -30,8 +31,9 @@ from dkt.errors import InputError
 from dkt.io.annotations.box_set import BoxSet, concatenate
 from dkt.io.annotations.formats import WRITERS, write_boxes
 from dkt.io.drawing import write_drawn
+from dkt.io.locations import Location
 from dkt.io.outputs import staged
-from dkt.io.pictures import EVERY_FRAME, Location, match_pictures
+from dkt.io.pictures import EVERY_FRAME, match_pictures
 from dkt.io.tables import write_table
 from dkt.io.text import fold, safe_name, some
 from dkt.store.detections import DETECTIONS, write_detections
@@ -41,6 +43,7 @@ from dkt.study.detect_options import (
     Preset,
     check_choice,
     listed,
+    one_or_more,
     plan_course,
     resolve_classes,
     work_folder,
@@ -49,7 +52,7 @@ from dkt.study.detect_options import (
 logger = logging.getLogger(__name__)
 
 _FORMAT_OF_SUFFIX = {".json": "coco", ".csv": "csv", ".txt": "mot"}
-_WITHOUT_SCORES = ("voc", "yolo")
+_LABEL_FORMATS = ("voc", "yolo")
 
 
 def train_detectors(
@@ -86,7 +89,7 @@ def train_detectors(
     The other options are those of `run_detect_study`.
     """
     out = Path(out)
-    sources = [extend] if isinstance(extend, str | os.PathLike | BoxSet) else list(extend)
+    sources = one_or_more(extend)
     if labelled is None and not sources:
         raise InputError("There is nothing to learn from. Give --labelled, --extend or both.")
     check_choice("--kind", kind, get_args(Kind))
@@ -148,8 +151,8 @@ def predict_boxes(
         ``zarr``, ``coco``, ``voc``, ``yolo``, ``mot`` or ``csv``. By default the suffix of `out`
         decides: .json, .txt or .csv, and ``zarr`` for any other.
     threshold
-        The lowest score to write and draw. By default formats for scores get every box, and
-        ``voc``, ``yolo`` and drawings those above the model's operating threshold.
+        The lowest score to write and draw. By default drawings, and ``voc`` and ``yolo``, which are
+        labels without scores, get the boxes above the model's operating threshold, and others all.
     draw
         A folder or a video file for the pictures with their boxes.
     fast
@@ -170,7 +173,11 @@ def predict_boxes(
             raise InputError(f"{model} does not know {some(sorted(unknown))}. Check --class.")
     work = work_folder(out)
     pictures = gather_pool(
-        inputs, work / "downloads", frames=frames, queries=queries, uploaded_after=uploaded_after
+        one_or_more(inputs),
+        work / "downloads",
+        frames=frames,
+        queries=queries,
+        uploaded_after=uploaded_after,
     )
     admit(out, plan_parse(models_of(teachers), pictures, scan, name="parse"))
     answers = consult(teachers, pictures, work / "parses", scan, name="parse")
@@ -181,7 +188,9 @@ def predict_boxes(
     }
     found = concatenate(answers)
     sure = found.where(~(found.boxes["score"] < found.boxes["label"].map(thresholds).astype(float)))
-    written = sure if threshold is not None or out_format in _WITHOUT_SCORES else found
+    written = found if threshold is None else sure
+    if out_format in _LABEL_FORMATS:
+        written = replace(sure, boxes=sure.boxes.assign(score=math.nan))
     if out_format == "zarr":
         settings = {
             "models": {

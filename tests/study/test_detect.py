@@ -26,12 +26,13 @@ def test_a_study_with_labels_holds_some_out_and_resumes_without_training(tmp_pat
     assert list(ap.index) == ["mentor", "baseline", "self-trained", "apprentice"]
     assert (set(ap["split"]), set(ap["n"]), set(ap["value"])) == ({"holdout"}, {2}, {100})
     summary = table(run, "summary").iloc[0]
-    assert summary[["labelled", "added", "threshold", "precision"]].tolist() == [8, 8, 0.5, 100]
+    assert summary[["labelled", "added", "threshold", "precision"]].tolist() == [8, 7, 0.5, 100]
+    assert "8 boxes, 1 repeat" in table(run, "conditions")["finding"][2]
     added = read_detections(run / "detections/added.zarr")
     assert all("/pool/" in picture.source for picture in added.pictures)
-    assert table(run, "boxes_added").query("metric == 'ap50'")["added"].tolist() == [0, 4, 8]
+    assert table(run, "boxes_added").query("metric == 'ap50'")["added"].tolist() == [0, 3, 7]
     assert table(run, "conditions")["verdict"].tolist()[:2] == ["no", "no"]
-    assert load_detector(run / "models/apprentice/sign").training["boxes_given"] == 16
+    assert load_detector(run / "models/apprentice/sign").training["boxes_given"] == 15
     assert json.loads((run / "settings.json").read_text())["settings"]["classes"] == ["sign"]
 
     monkeypatch.setattr(teaching, "train_detector", None)

@@ -32,7 +32,8 @@ def test_what_predict_writes_evaluates_alike(tmp_path, name, out_format, boxes):
 
 def test_a_clip_is_drawn_and_its_mot_file_evaluates_on_a_range(tmp_path, caplog):
     clip = write_clip(tmp_path / "clip.mp4", 6)
-    predict_boxes(find_plates, clip, tmp_path / "gt.txt", threshold=0.5, draw=tmp_path / "out.mp4")
+    options = {"classes": "sign", "threshold": 0.5, "draw": tmp_path / "out.mp4"}
+    predict_boxes(find_plates, clip, tmp_path / "gt.txt", **options)
     assert len(list_pictures(tmp_path / "out.mp4")) == 6
     predict_boxes(find_plates, clip, tmp_path / "found", classes="sign", frames=slice(0, 3))
     assert read_thresholds(tmp_path / "found") == {"sign": 0.5}

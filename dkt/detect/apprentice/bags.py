@@ -11,7 +11,8 @@ from dkt.detect.apprentice.mentors import MentorLike, models_of, open_mentor
 from dkt.detect.apprentice.parsing import Model, Scan, find
 from dkt.detect.apprentice.units import stable_batches
 from dkt.errors import InputError
-from dkt.io.pictures import EVERY_FRAME, Location, Picture, decode, list_pictures
+from dkt.io.locations import Location
+from dkt.io.pictures import EVERY_FRAME, Picture, decode, list_pictures
 
 
 def detection_bag(

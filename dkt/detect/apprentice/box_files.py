@@ -6,7 +6,8 @@ from pathlib import Path
 
 from dkt.io.annotations import formats
 from dkt.io.annotations.box_set import BoxSet
-from dkt.io.pictures import EVERY_FRAME, Location, select_frames
+from dkt.io.locations import Location
+from dkt.io.pictures import EVERY_FRAME, select_frames
 from dkt.io.text import fold
 from dkt.store.detections import read_detections, read_thresholds
 from dkt.store.groups import format_name

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from dkt.detect.apprentice.box_files import Boxes, is_store, stored_thresholds
-from dkt.detect.apprentice.mentors import assign_mentors, neutral_threshold
+from dkt.detect.apprentice.mentors import assign_mentors
 from dkt.detect.apprentice.parsing import Scan
 from dkt.detect.apprentice.teaching import (
     Course,
@@ -17,6 +17,7 @@ from dkt.detect.apprentice.teaching import (
     select_boxes,
     train,
 )
+from dkt.detect.apprentice.thresholds import neutral, without_labels
 from dkt.detect.model.detector import Detector, Kind
 from dkt.io.annotations.box_set import BoxSet, concatenate
 from dkt.io.pictures import match_pictures
@@ -44,7 +45,8 @@ def train_extended(
     reviewed = replace(course, labelled=labels)
     added = []
     for source, found in scored:
-        fallback = stored_thresholds(source).get(label, neutral_threshold(found))
+        stated = stored_thresholds(source).get(label, neutral(found.boxes["score"].to_numpy()))
+        fallback = without_labels(found, stated)
         threshold = choose_threshold(course, label, _on_labelled(course, source, found), fallback)
         added.append(select_boxes(reviewed, found, threshold.score).extension())
     return train(reviewed, label, kind, concatenate(added) if added else None)

@@ -19,7 +19,7 @@ from dkt.detect.apprentice.teaching import (
     select_boxes,
     train,
 )
-from dkt.detect.apprentice.thresholds import Threshold
+from dkt.detect.apprentice.thresholds import Threshold, without_labels
 from dkt.detect.model.detector import Detector, Kind
 from dkt.errors import InputError
 from dkt.io.annotations.box_set import BoxSet
@@ -92,7 +92,8 @@ def teach(
         unbiased = on_labelled
         if label in own and course.threshold is None and isinstance(mentor.model, Detector):
             unbiased = parse_out_of_fold(course, mentor.model)
-        threshold = choose_threshold(course, label, unbiased, mentor.threshold(label, found[label]))
+        fallback = without_labels(found[label], mentor.threshold(label, found[label]))
+        threshold = choose_threshold(course, label, unbiased, fallback)
         selection = select_boxes(course, found[label], threshold.score)
         pupils = _train_pupils(course, comparisons, label, selection)
         lessons.append(Lesson(label, threshold, selection, pupils, own.get(label)))

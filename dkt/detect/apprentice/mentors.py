@@ -14,6 +14,7 @@ from dkt.boxes import CORNERS, areas
 from dkt.detect.apprentice.box_files import read_boxes, stored_thresholds
 from dkt.detect.apprentice.parsing import Model, Scan, parse
 from dkt.detect.apprentice.plugins import Mentor, from_callable, from_hugging_face, from_module
+from dkt.detect.apprentice.thresholds import neutral
 from dkt.detect.model.detector import Detector, load_detector
 from dkt.detect.model.layout import DETECTOR
 from dkt.detect.model.pyramid import OCTAVE, scale_of
@@ -21,7 +22,8 @@ from dkt.detect.model.release5 import read_release5
 from dkt.errors import InputError
 from dkt.io.annotations.box_set import BoxSet, concatenate
 from dkt.io.images import is_url
-from dkt.io.pictures import Picture, absolute, match_pictures
+from dkt.io.locations import absolute
+from dkt.io.pictures import Picture, match_pictures
 from dkt.io.text import choices, fold, some
 from dkt.store.detections import DETECTIONS
 from dkt.store.groups import format_name
@@ -71,11 +73,11 @@ class Teacher:
         return self.labels is None or fold(name) in map(fold, map(self._renamed, self.labels))
 
     def threshold(self, name: str, found: BoxSet) -> float:
-        """Return the score from which to trust its boxes when no labels can tell."""
+        """Return its operating threshold for a class, or else one that suits its scores `found`."""
         if isinstance(self.model, Detector):
             return self.model.threshold
         stored = [t for own, t in self.thresholds.items() if fold(self._renamed(own)) == fold(name)]
-        return stored[0] if stored else neutral_threshold(found)
+        return stored[0] if stored else neutral(found.boxes["score"].to_numpy())
 
     def translate(self, found: BoxSet) -> BoxSet:
         """Return its boxes of the classes that it answers for, under the user's names."""
@@ -101,14 +103,6 @@ class Teacher:
 
     def _renamed(self, label: str) -> str:
         return self.renames.get(fold(label), label)
-
-
-def neutral_threshold(found: BoxSet) -> float:
-    """Return the middle of the scores' apparent scale: a margin, a percentage or a probability."""
-    scores = found.boxes["score"].dropna()
-    if (scores < 0).any():
-        return 0.0
-    return 50.0 if 10 < scores.max() <= 100 else 0.5
 
 
 def open_mentor(mentor: MentorLike, renames: Mapping[str, str]) -> list[Teacher]:

@@ -18,7 +18,8 @@ from dkt.detect.apprentice.units import picture_key
 from dkt.errors import InputError
 from dkt.io.download import LIST_SUFFIXES, Link, Manners, download, read_links
 from dkt.io.images import open_binary
-from dkt.io.pictures import Location, Picture, absolute, list_pictures
+from dkt.io.locations import Location, absolute
+from dkt.io.pictures import Picture, list_pictures
 from dkt.io.tables import write_table
 from dkt.io.text import fold, some
 
@@ -28,7 +29,7 @@ _BYTES_A_DOWNLOAD = 200_000
 
 
 def gather_pool(
-    inputs: Location | Sequence[Location],
+    inputs: Sequence[Location],
     downloads: Path,
     *,
     frames: slice,
@@ -36,11 +37,10 @@ def gather_pool(
     uploaded_after: str | None = None,
 ) -> list[Picture]:
     """List photos, clips and folders, and download what lists of URLs name into `downloads`."""
-    places = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
-    lists = [os.fspath(place) for place in places if Path(place).suffix.lower() in LIST_SUFFIXES]
+    lists = [os.fspath(place) for place in inputs if is_url_list(place)]
     if not lists and (queries or uploaded_after):
         raise InputError("--query and --uploaded-after select from a list of URLs. Give one.")
-    pictures = list_pictures([place for place in places if os.fspath(place) not in lists], frames)
+    pictures = list_pictures([place for place in inputs if not is_url_list(place)], frames)
     links = [
         link
         for path in lists
@@ -51,6 +51,11 @@ def gather_pool(
     if not pictures:
         raise InputError("There is nothing to parse. Name images, clips or a list of URLs.")
     return pictures
+
+
+def is_url_list(place: Location) -> bool:
+    """Say whether an input is a list of URLs, by its extension."""
+    return Path(place).suffix.lower() in LIST_SUFFIXES
 
 
 def weakly_labelled(pool: Sequence[Picture], name: str) -> list[Picture]:

@@ -7,7 +7,8 @@ import numpy as np
 
 from dkt.errors import InputError
 from dkt.io.annotations.box_set import BoxSet
-from dkt.io.pictures import Location, Picture, without_suffix
+from dkt.io.locations import Location
+from dkt.io.pictures import Picture, without_suffix
 from dkt.io.tables import read_table
 from dkt.io.text import fold
 

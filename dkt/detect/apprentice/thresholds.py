@@ -30,6 +30,33 @@ def best_f1(curve: Curve) -> float:
     return float(curve.scores[best : best + 2].mean())
 
 
+def without_labels(found: BoxSet, stated: float) -> float:
+    """Return a threshold for one class's boxes on the pool, where no labels can tell.
+
+    Margins are kept down into the background's, so they fall into two heaps, which Otsu's rule
+    parts. Probabilities may have been cut off anywhere, so there the `stated` operating threshold
+    serves. That is always a lower bound: a false example harms training more than a missed one,
+    which counts as doubtful.
+    """
+    scores = found.boxes["score"].dropna().to_numpy()
+    return max(stated, otsu(scores)) if len(scores) > 1 and scores.min() < 0 else stated
+
+
+def neutral(scores: np.ndarray) -> float:
+    """Return a threshold for the scores' apparent scale: margin, percentage or probability."""
+    if (scores < 0).any():
+        return -0.5  # between an SVM's background, at -1, and its boundary
+    return 50.0 if 10 < np.nanmax(scores, initial=0) <= 100 else 0.5
+
+
+def otsu(scores: np.ndarray) -> float:
+    """Return the cut with the most variance between the scores below it and those above."""
+    ordered, below = np.sort(scores), np.arange(1, len(scores))
+    between = np.cumsum(ordered - ordered.mean())[:-1] ** 2 / (below * below[::-1])
+    best = between.argmax()
+    return float(ordered[best : best + 2].mean())
+
+
 def cross_validate(found: BoxSet, truth: BoxSet, folds: np.ndarray) -> Threshold | None:
     """Choose a threshold without each fold in turn, try it on that fold, and return their mean.
 

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 
 from dkt.boxes import CORNERS
-from dkt.detect.apprentice.mentors import assign_mentors, consult, fit_scale, neutral_threshold
+from dkt.detect.apprentice.mentors import assign_mentors, consult, fit_scale
 from dkt.detect.apprentice.parsing import Scan
 from dkt.detect.apprentice.plugins import from_callable, from_hugging_face, from_module
 from dkt.detect.model.detector import Detector
 from dkt.errors import InputError
 from dkt.io.annotations.formats import write_boxes
 from dkt.io.pictures import list_pictures
-from tests.detect.apprentice.signs import box_set, find_plates, photos, signs_in
+from tests.detect.apprentice.signs import find_plates, signs_in
 from tests.detect.pictures import random_component
 
 FRAME = np.zeros((20, 30, 3), np.uint8)
@@ -110,12 +110,6 @@ def test_hugging_face_without_its_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(InputError, match="hf extra"):
         from_hugging_face("hf:facebook/detr-resnet-50")
-
-
-@pytest.mark.parametrize(("scores", "middle"), [([-1, 2], 0), ([0.1, 1], 0.5), ([5, 97], 50)])
-def test_the_neutral_threshold_follows_the_scale(scores, middle):
-    found = box_set(photos("a"), [(0, 0, 0, 1, 1, score) for score in scores])
-    assert neutral_threshold(found) == middle
 
 
 def test_pictures_are_enlarged_only_for_a_pool_of_small_objects(data, tmp_path):

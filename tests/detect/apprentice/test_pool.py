@@ -25,7 +25,7 @@ def test_failed_downloads_are_recorded_and_not_asked_for_again(tmp_path, caplog)
     with serve() as site:
         (tmp_path / "urls.csv").write_text(f"{site.url}/photo/1,car\n{site.url}/missing,car\n")
         for _ in range(2):
-            (picture,) = gather_pool(tmp_path / "urls.csv", tmp_path / "web", frames=EVERY_FRAME)
+            (picture,) = gather_pool([tmp_path / "urls.csv"], tmp_path / "web", frames=EVERY_FRAME)
     assert picture.name.startswith("car/")
     assert len(site.requests) == 2
     failures = pd.read_csv(tmp_path / "web/failures.csv")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dkt.detect.apprentice.thresholds import best_f1, cross_validate
+from dkt.detect.apprentice.thresholds import best_f1, cross_validate, neutral, without_labels
 from dkt.metrics.precision import Curve
 from tests.detect.apprentice.signs import box_set, photos
 
@@ -25,3 +25,21 @@ def test_each_folds_threshold_is_tried_on_the_other():
 
 def test_without_a_true_box_there_is_no_threshold():
     assert cross_validate(box_set(PICTURES, [(0, 20, 0, 29, 9, 1)]), TRUTH, np.arange(2)) is None
+
+
+@pytest.mark.parametrize(("scores", "middle"), [([-1, 2], -0.5), ([0.1, 1], 0.5), ([5, 97], 50)])
+def test_the_neutral_threshold_follows_the_scale(scores, middle):
+    assert neutral(np.array(scores, float)) == middle
+
+
+@pytest.mark.parametrize(
+    ("scores", "stated", "expected"),
+    [
+        ([-1, -0.9, -0.6, -0.2, 1.2, 2], -0.5, 0.5),
+        ([-1.1, -1, -1, -0.7], -0.5, -0.5),
+        ([0.8, 0.81, 0.98, 0.99], 0.5, 0.5),
+    ],
+)
+def test_without_labels_only_margins_are_parted_into_heaps(scores, stated, expected):
+    found = box_set(PICTURES, [(0, 0, 0, 1, 1, score) for score in scores])
+    assert without_labels(found, stated) == pytest.approx(expected)
