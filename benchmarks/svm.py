@@ -17,7 +17,7 @@ from benchmarks.timing import print_ratios, race
 from dkt.classify.knowledge.hierarchy import Hierarchy
 from dkt.classify.knowledge.senses import choose_senses
 
-ROWS = 7680
+ROWS = 19_968
 PEER_ROWS, PEER_CLASSES = 2048, 16
 MINIBATCH = 256
 
