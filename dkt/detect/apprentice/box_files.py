@@ -1,13 +1,13 @@
 """Boxes wherever they are: in memory, in a detections store, or in another tool's files."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from dkt.io.annotations import formats
 from dkt.io.annotations.box_set import BoxSet
 from dkt.io.locations import Location
-from dkt.io.pictures import EVERY_FRAME, select_frames
+from dkt.io.pictures import EVERY_FRAME, Picture, match_pictures, select_frames
 from dkt.io.text import fold
 from dkt.store.detections import read_detections, read_thresholds
 from dkt.store.groups import format_name
@@ -59,6 +59,20 @@ def read_boxes(
     return source.take(select_frames(source.pictures, frames))
 
 
+def covered(found: BoxSet, pictures: Sequence[Picture]) -> BoxSet:
+    """Return those of `pictures` that detections made elsewhere name, with their boxes.
+
+    Two folders often both hold a ``0001.jpg``, so a name does not count if its file is another.
+    """
+    places = match_pictures(found.pictures, pictures)
+    same = [
+        number
+        for number, (theirs, place) in enumerate(zip(found.pictures, places, strict=True))
+        if place >= 0 and not _are_other_files(theirs, pictures[place])
+    ]
+    return found.take(same).on(pictures).take(sorted(places[same]))
+
+
 def renamed(found: BoxSet, renames: Mapping[str, str]) -> BoxSet:
     """Return boxes with the user's name for each class that `renames` has, in any letter case."""
     folded = {fold(theirs): ours for theirs, ours in renames.items()}
@@ -75,3 +89,11 @@ def stored_thresholds(source: Boxes) -> dict[str, float]:
 def is_store(source: Location) -> bool:
     """Say whether dkt wrote a Zarr store here."""
     return format_name(Path(source)) is not None
+
+
+def _are_other_files(first: Picture, second: Picture) -> bool:
+    """Whether both files are here and differ in size. A still may stand for a clip's frame."""
+    paths = Path(first.source), Path(second.source)
+    if first.frame != second.frame or paths[0] == paths[1] or not all(map(Path.is_file, paths)):
+        return False
+    return paths[0].stat().st_size != paths[1].stat().st_size

@@ -5,9 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from dkt.detect.apprentice.box_files import Boxes, is_store, stored_thresholds
+from dkt.detect.apprentice.box_files import Boxes, covered, is_store, stored_thresholds
 from dkt.detect.apprentice.mentors import assign_mentors
 from dkt.detect.apprentice.parsing import Scan
 from dkt.detect.apprentice.teaching import (
@@ -20,7 +18,6 @@ from dkt.detect.apprentice.teaching import (
 from dkt.detect.apprentice.thresholds import neutral, without_labels
 from dkt.detect.model.detector import Detector, Kind
 from dkt.io.annotations.box_set import BoxSet, concatenate
-from dkt.io.pictures import match_pictures
 from dkt.store.detections import DETECTIONS
 
 logger = logging.getLogger(__name__)
@@ -56,9 +53,8 @@ def _on_labelled(course: Course, source: Boxes, found: BoxSet) -> BoxSet | None:
     """The boxes of whatever made `found` on the labelled set: among them, or from a new parse."""
     if course.threshold is not None or course.labelled.boxes.empty:
         return None
-    places = match_pictures(found.pictures, course.labelled.pictures)
-    if (places >= 0).any():
-        return found.take(np.flatnonzero(places >= 0))
+    if (among := covered(found, course.labelled.pictures)).pictures:
+        return among
     if isinstance(source, BoxSet) or not is_store(source):
         return None
     settings = DETECTIONS.check(Path(source))["settings"]

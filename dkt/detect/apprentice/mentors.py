@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from dkt.boxes import CORNERS, areas
-from dkt.detect.apprentice.box_files import read_boxes, stored_thresholds
+from dkt.detect.apprentice.box_files import covered, read_boxes, stored_thresholds
 from dkt.detect.apprentice.parsing import Model, Scan, parse
 from dkt.detect.apprentice.plugins import Mentor, from_callable, from_hugging_face, from_module
 from dkt.detect.apprentice.thresholds import neutral
@@ -23,7 +23,7 @@ from dkt.errors import InputError
 from dkt.io.annotations.box_set import BoxSet, concatenate
 from dkt.io.images import is_url
 from dkt.io.locations import absolute
-from dkt.io.pictures import Picture, match_pictures
+from dkt.io.pictures import Picture
 from dkt.io.text import choices, fold, some
 from dkt.store.detections import DETECTIONS
 from dkt.store.groups import format_name
@@ -167,7 +167,7 @@ def consult(
     parsed = iter(parse(models, pictures, folder, scan, name=name) if models else ())
     return [
         teacher.translate(
-            _covered(teacher.model, pictures) if isinstance(teacher.model, BoxSet) else next(parsed)
+            covered(teacher.model, pictures) if isinstance(teacher.model, BoxSet) else next(parsed)
         )
         for teacher in teachers
     ]
@@ -237,9 +237,3 @@ def _pairs(mentors: Mentors) -> list[tuple[str | None, MentorLike]]:
         else:
             pairs.append((None, mentor))
     return pairs
-
-
-def _covered(made_elsewhere: BoxSet, pictures: Sequence[Picture]) -> BoxSet:
-    """A file that says nothing of a picture may never have seen it, so that one is left out."""
-    places = match_pictures(made_elsewhere.pictures, pictures)
-    return made_elsewhere.on(pictures).take(np.sort(places[places >= 0]))

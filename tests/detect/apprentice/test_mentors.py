@@ -56,6 +56,8 @@ def test_a_file_of_detections_covers_only_the_pictures_that_it_names(signs, tmp_
     (found,) = ask(tmp_path / "found.csv", ["sign"], signs.pictures, tmp_path)
     assert [picture.name for picture in found.pictures] == ["000.png", "002.png"]
     assert found.boxes["score"].tolist() == [0.75, 0.75]
+    namesakes = signs_in(tmp_path / "others", 3, 1).pictures
+    assert not ask(scored, ["sign"], namesakes, tmp_path)[0].pictures
 
 
 def test_each_class_gets_the_mentor_named_for_it_or_one_that_knows_it(tmp_path):
