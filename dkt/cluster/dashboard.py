@@ -73,6 +73,7 @@ class _Board(SchedulerPlugin):
             toolbar_location=None,
         )
         plot.multi_line("x", "y", color="colour", legend_field="name", line_width=2, source=lines)
+        plot.add_layout(plot.legend[0], "right")
 
         def update() -> None:
             table.text = self._table()

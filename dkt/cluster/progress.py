@@ -44,7 +44,7 @@ class Progress:
         if _rewritable():
             if elapsed >= max(QUIET_SECONDS, self._printed + REFRESH_SECONDS):
                 self._print(self.line()[: _width()], end="\r")
-        elif elapsed >= (self._printed + LOG_SECONDS if self._printed else 5 * QUIET_SECONDS):
+        elif self.done != self.total and elapsed >= self._next_log_line:
             self._print(self.line(), end="\n")
 
     def close(self, *, finished: bool) -> None:
@@ -68,6 +68,10 @@ class Progress:
     def elapsed(self) -> float:
         """Seconds since the stage began."""
         return time.monotonic() - self._started
+
+    @property
+    def _next_log_line(self) -> float:
+        return self._printed + LOG_SECONDS if self._printed else 5 * QUIET_SECONDS
 
     def line(self) -> str:
         """Return the stage's name and status."""
