@@ -11,6 +11,7 @@ import yaml
 
 from tests.conftest import require
 from tests.faults.harness import REPOSITORY, wait_until
+from tests.faults.jobs import STAGES, Job, write_inputs
 
 
 class Slurm:
@@ -76,3 +77,15 @@ def root(tmp_path):
     """The folder that a command runs in."""
     (tmp_path / "root").mkdir()
     return tmp_path / "root"
+
+
+@pytest.fixture(scope="session")
+def inputs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("faults") / "inputs"
+    write_inputs(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def jobs(inputs):
+    return {name: Job(name, inputs) for name in STAGES}

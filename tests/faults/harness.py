@@ -66,7 +66,7 @@ class Run:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
-            start_new_session=True,
+            process_group=0,
         )
         self._lines = {"stdout": [], "stderr": []}
         self._readers = [

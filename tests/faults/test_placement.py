@@ -134,7 +134,7 @@ def test_a_retired_worker_is_followed_by_a_new_job(root, squares, slurm):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"queue": "gpu"}, "sbatch could not submit a job: .*[Ii]nvalid partition"),
+        ({"queue": "gpu"}, "did not take a job: .*[Ii]nvalid partition"),
         pytest.param(
             {"job-script-prologue": "exit 1"},
             "before a worker connected.*dkt-logs",

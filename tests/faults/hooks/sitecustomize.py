@@ -7,6 +7,7 @@ folder, which still works when a process can write no bytes.
 import json
 import os
 import re
+import signal
 import sys
 import threading
 import time
@@ -56,3 +57,5 @@ def audit(event, arguments):
 
 
 sys.addaudithook(audit)
+if IS_DRIVER:  # a shell's background jobs, such as these tests may be, ignore Ctrl-C
+    signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -1,0 +1,168 @@
+"""Every fault on every long stage. Each fault runs on one stage by default, the rest exhaustively.
+
+A fault strikes while a worker is held in the middle of a task, after the stage's first commit.
+"""
+
+import re
+import resource
+import signal
+
+import pytest
+
+from tests.faults.harness import is_alive, kill, wait_until
+from tests.faults.jobs import STAGES, open_store
+
+
+def on_every_stage(quick=None):
+    marks = {name: () if name == quick else pytest.mark.exhaustive for name in STAGES}
+    return pytest.mark.parametrize("stage", [pytest.param(n, marks=marks[n]) for n in STAGES])
+
+
+@pytest.fixture
+def job(jobs, stage):
+    return jobs[stage]
+
+
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
+def delete(path):
+    path.unlink()
+
+
+def interrupted(job, root):
+    """Return a run whose driver was killed in the middle of the stage."""
+    with job.start(root, hold=True) as run:
+        run.held()
+        others = run.process.children(recursive=True)
+        run.process.kill()
+        wait_until(lambda: not any(map(is_alive, others)), "the orphans' end")
+        return run.finish(-signal.SIGKILL)
+
+
+@on_every_stage(quick="training")
+def test_a_worker_is_killed(job, root):
+    with job.start(root, hold=True) as run:
+        kill(run.held()[:1])
+        run.release()
+        job.check(run.finish())
+
+
+@on_every_stage(quick="parsing")
+def test_a_slurm_job_is_cancelled(job, root, slurm):
+    with job.start(root, "--cluster", slurm.file(), hold=True) as run:
+        worker = run.held()[0]
+        cancelled = slurm.job_of(worker)
+        slurm.call("scancel", cancelled)
+        run.until(lambda: not is_alive(worker), "the job ended")
+        run.until(lambda: len(set(slurm.jobs()) - {cancelled}) == 2, "the job was replaced")
+        run.release()
+        job.check(run.finish())
+    assert not slurm.jobs()
+
+
+@on_every_stage()
+def test_all_workers_are_gone_for_a_while(job, root, slurm):
+    with job.start(root, "--cluster", slurm.file(), hold=True) as run:
+        run.held()
+        slurm.call("scontrol", "update", "PartitionName=debug", "State=DOWN")
+        slurm.call("scancel", *slurm.jobs())
+        run.until(lambda: "Waiting for a worker" in run.stderr, "the command waited")
+        run.release()
+        slurm.call("scontrol", "update", "PartitionName=debug", "State=UP")
+        job.check(run.finish())
+
+
+@on_every_stage(quick="mining")
+def test_the_driver_is_killed(job, root):
+    job.check(interrupted(job, root), job.complete(root))
+
+
+@on_every_stage(quick="features")
+def test_the_disk_fills(job, root):
+    with job.start(root, hold=True) as run:
+        run.held()
+        for process in [run.process, *run.process.children(recursive=True)]:
+            process.rlimit(resource.RLIMIT_FSIZE, (0, 0))  # every write to a file now fails
+        run.release()
+        assert re.search("error: .*no room.*run the command again", run.finish(2).stderr)
+    assert not list(root.rglob("*.partial"))
+    job.check(run, job.complete(root))
+
+
+@on_every_stage()
+@pytest.mark.parametrize("damage", [flip_a_bit, delete])
+def test_a_finished_part_is_damaged(job, root, damage):
+    first = interrupted(job, root)
+    damage(root / first.commits[-1])
+    job.check(first, job.complete(root), again=first.commits[-1:])
+
+
+@pytest.mark.parametrize("damage", [flip_a_bit, pytest.param(delete, marks=pytest.mark.exhaustive)])
+def test_a_chunk_of_a_finished_store_is_damaged(jobs, root, damage):
+    job = jobs["features"]
+    first = job.complete(root)
+    damage(root / "out" / "features" / "c" / "1" / "0")
+    second = job.complete(root)
+    assert len(second.commits) == 1
+    job.check(first, second, again=second.commits)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("damage", [flip_a_bit, delete])
+def test_a_chunk_is_damaged_during_training(jobs, root, damage):
+    job = jobs["training"]
+    with job.start(root, hold=True) as first:
+        first.held()
+        damage(root / "out.work" / "features.zarr" / "features" / "c" / "1" / "0")
+        first.release()
+        assert re.search("error: .*features.zarr.*again", first.finish(2).stderr)
+    second = job.complete(root)
+    (chunk,) = [part for part in second.commits if "features.zarr" in part]
+    job.check(first, second, again=[chunk])
+
+
+@on_every_stage(quick="parsing")
+def test_a_second_run_starts_on_the_same_output(job, root):
+    with job.start(root, hold=True) as run:
+        run.held()
+        second = job.complete(root, status=2)
+        assert f"Another run (process {run.process.pid} " in second.stderr
+        run.release()
+        job.check(second, run.finish())
+
+
+@on_every_stage()
+def test_a_finished_command_does_nothing_again(job, root):
+    job.check(job.complete(root), job.complete(root))
+
+
+@pytest.mark.exhaustive
+def test_an_image_crashes_feature_extraction(jobs, root):
+    job = jobs["features"]
+    run = job.complete(root, poison="cat/17.png")
+    assert re.search(r"left out \S*cat/17\.png, which crashes its worker", run.stderr)
+    store, expected = open_store(root / "out"), open_store(job.undisturbed.root / "out")
+    good = store["good"].values
+    assert store["name"].values[~good].tolist() == ["cat/17.png"]
+    assert (store["features"].values[good] == expected["features"].values[good]).all()
+
+
+@pytest.mark.parametrize(
+    ("stage", "poison"),
+    [
+        ("parsing", "pool-7.png"),
+        pytest.param("mining", "labelled-7.png", marks=pytest.mark.exhaustive),
+    ],
+)
+def test_a_photo_crashes_detection(job, root, poison):
+    run = job.complete(root, poison=poison)
+    assert re.findall(r"left out \S*?([\w-]+\.png), which crashes", run.stderr) == [poison]
+    assert run.stderr.count("one by one") == 1
+    assert (
+        open_store(root / "out").attrs["format"]
+        == open_store(job.undisturbed.root / "out").attrs["format"]
+    )
