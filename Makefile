@@ -8,7 +8,7 @@ demo: $(READY)
 	$(BIN)/dkt demo
 
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-all: $(READY)
 	$(BIN)/pytest -m ""

@@ -12,10 +12,12 @@ __version__ = "0.1.0"
 _HOMES = {
     "BoxSet": "dkt.io.annotations.box_set",
     "Classifier": "dkt.classify.model",
+    "Concept": "dkt.classify.knowledge.concepts",
     "Detector": "dkt.detect.model.detector",
     "InputError": "dkt.errors",
     "Knowledge": "dkt.classify.knowledge.sources",
     "MeanSGDClassifier": "dkt.classify.estimator",
+    "Measure": "dkt.classify.knowledge.measures",
     "Mentor": "dkt.detect.apprentice.plugins",
     "Training": "dkt.classify.svm.settings",
     "detection_bag": "dkt.detect.apprentice.bags",

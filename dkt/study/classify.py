@@ -72,7 +72,9 @@ def run_classify_study(
     features: dict[str, Any] = {"kind": kind, "encoder": encoder}
     places = {name: run / "features" / f"{name}.zarr" for name in ("train", "test", "val")}
     blocks = planned_blocks(sets["train"], **features)
-    plans = [plan for n in sets for plan in plan_extraction(sets[n], places[n], **features)]
+    plans = plan_extraction(sets["train"], places["train"], **features)
+    for name in sorted(sets.keys() - {"train"}):  # the last plan alone, since they fit no codebook
+        plans += plan_extraction(sets[name], places[name], **features)[-1:]
     plans += recipe.plans(sets["train"], blocks, len(known))
     plans += recipe.plans(sets["train"], blocks, len(classes), rehearse=False) if withheld else []
     admit(run, *plans)
