@@ -38,7 +38,7 @@ def fit_to_features(known: FeatureSet) -> Scaling:
     values = np.empty((count, known.width))
     for rows, slab in sample.slabs():
         values[rows] = slab
-    finite = np.isfinite(values).all(axis=1)
+    finite = np.asarray(np.isfinite(values).all(axis=1))
     _refuse_if_mostly_bad(sample, finite)
     return fit_scaling(values[finite], sample.rows.labels[finite], classes_of(known.rows))
 
