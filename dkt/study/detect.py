@@ -18,6 +18,7 @@ from dkt.detect.apprentice.parsing import Scan, plan_parse
 from dkt.detect.apprentice.pool import (
     gather_pool,
     is_url_list,
+    report_overlap,
     weakly_labelled,
     without_test_pictures,
 )
@@ -56,6 +57,7 @@ def run_detect_study(
     test: Boxes | None = None,
     rename: Mapping[str, str] | None = None,
     pool_frames: slice = EVERY_FRAME,
+    pool_split: str | None = None,
     queries: Collection[str] = (),
     uploaded_after: str | None = None,
     groups: Location | None = None,
@@ -87,6 +89,8 @@ def run_detect_study(
         one gets a part model trained on `labelled`.
     rename
         Your name for each of the mentors' class names that differs.
+    pool_frames, pool_split
+        The frames to take of each clip, and the part to take of a data set, such as ``train``.
     queries, uploaded_after
         Select the rows of lists of URLs.
     groups
@@ -138,6 +142,7 @@ def run_detect_study(
         "classes": names,
         "rename": dict(rename or {}),
         "pool frames": [pool_frames.start, pool_frames.stop, pool_frames.step],
+        "pool split": pool_split,
         "queries": list(queries),
         "uploaded after": uploaded_after,
         "groups": groups,
@@ -154,6 +159,7 @@ def run_detect_study(
         inputs,
         run / "downloads",
         frames=pool_frames,
+        split=pool_split,
         queries=queries,
         uploaded_after=uploaded_after,
     )
@@ -161,6 +167,7 @@ def run_detect_study(
     admit(run, *_plans(course, comparisons, teachers, names, untaught, pictures, held))
     record_run(run, "detect", settings)
 
+    report_overlap(course.labelled.pictures, held.pictures, course.folder / "looks")
     pictures = without_test_pictures(pictures, held.pictures, course.folder / "looks")
     pools = {name: weakly_labelled(pictures, name) for name in names}
     teachers, lessons = teach(course, comparisons, teachers, pools)

@@ -131,6 +131,7 @@ def predict_boxes(
     classes: Names = "all",
     rename: Mapping[str, str] | None = None,
     frames: slice = EVERY_FRAME,
+    split: str | None = None,
     out_format: str | None = None,
     threshold: float | None = None,
     draw: Location | None = None,
@@ -176,6 +177,7 @@ def predict_boxes(
         one_or_more(inputs),
         work / "downloads",
         frames=frames,
+        split=split,
         queries=queries,
         uploaded_after=uploaded_after,
     )

@@ -192,7 +192,7 @@ def fit_scale(teacher: Teacher, pool: Sequence[Picture], folder: Path) -> Teache
         return teacher
     enlarged = replace(detector, finest_level=max(-OCTAVE, detector.finest_level - OCTAVE))
     sample = pool[:: math.ceil(len(pool) / _PROBED_PICTURES)]
-    (found,) = parse([enlarged], sample, folder, Scan(), name="probe object sizes")
+    (found,) = parse([enlarged], sample, folder, Scan(fast=True), name="probe object sizes")
     sure = found.boxes[found.boxes["score"] >= detector.threshold + _SURE_MARGIN]
     least = min(math.prod(component.box_size) for component in detector.components)
     smaller = areas(sure[CORNERS].to_numpy()) < least / scale_of(detector.finest_level) ** 2

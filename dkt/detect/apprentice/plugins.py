@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
+from pickle import PicklingError
 from typing import Any, Protocol
 
 import cloudpickle
@@ -66,7 +67,13 @@ class Plugin:
 def from_callable(mentor: Mentor) -> Plugin:
     """Wrap a function, or an object that is called like one."""
     name = getattr(mentor, "__qualname__", type(mentor).__qualname__)
-    digest = fingerprint(cloudpickle.dumps(mentor), _source_of(mentor))
+    try:
+        digest = fingerprint(cloudpickle.dumps(mentor), _source_of(mentor))
+    except (TypeError, PicklingError) as error:
+        raise InputError(
+            f"The mentor {name} cannot be sent to workers ({error}). Put it in a module, and give "
+            "it as 'module:name', so that each worker loads its own."
+        ) from None
     return Plugin(name, digest, lambda: mentor)
 
 

@@ -16,6 +16,7 @@ from dkt.cluster.progress import Progress
 from dkt.detect.apprentice.looks import find_copies
 from dkt.detect.apprentice.units import picture_key
 from dkt.errors import InputError
+from dkt.io.annotations.formats import read_boxes
 from dkt.io.download import LIST_SUFFIXES, Link, Manners, download, read_links
 from dkt.io.images import open_binary
 from dkt.io.locations import Location, absolute
@@ -33,14 +34,23 @@ def gather_pool(
     downloads: Path,
     *,
     frames: slice,
+    split: str | None = None,
     queries: Collection[str] = (),
     uploaded_after: str | None = None,
 ) -> list[Picture]:
-    """List photos, clips and folders, and download what lists of URLs name into `downloads`."""
+    """List photos, clips and folders, and download what lists of URLs name into `downloads`.
+
+    With a `split`, the inputs are data sets, of which only that part's pictures are taken.
+    """
     lists = [os.fspath(place) for place in inputs if is_url_list(place)]
     if not lists and (queries or uploaded_after):
         raise InputError("--query and --uploaded-after select from a list of URLs. Give one.")
-    pictures = list_pictures([place for place in inputs if not is_url_list(place)], frames)
+    places = [place for place in inputs if not is_url_list(place)]
+    if split is None:
+        pictures = list_pictures(places, frames)
+    else:
+        sets = (read_boxes(place, split=split, frames=frames) for place in places)
+        pictures = list(dict.fromkeys(picture for boxes in sets for picture in boxes.pictures))
     links = [
         link
         for path in lists
@@ -93,10 +103,23 @@ def without_test_pictures(
         if picture.frame is not None and picture.frame in ranges.get(identify(picture.source), ())
     }
     pool = _leave_out(pool, inside, "lie within the test frames' range")
-    # Two frames of a fixed camera can be alike without being copies, so one side is a photo.
-    (photos, frames), (test_photos, _) = _photos_and_frames(pool), _photos_and_frames(test)
-    copies = find_copies(photos, test, folder) | find_copies(frames, test_photos, folder)
-    return _leave_out(pool, copies, "duplicate test pictures")
+    return _leave_out(pool, _copies(pool, test, folder), "duplicate test pictures")
+
+
+def report_overlap(labelled: Sequence[Picture], test: Sequence[Picture], folder: Path) -> None:
+    """Warn of labelled pictures that are copies of test pictures."""
+    keys = _copies(labelled, test, folder)
+    if copies := [picture for picture in labelled if picture_key(picture) in keys]:
+        logger.warning(
+            "%d labelled pictures duplicate test pictures, which flatters the results: %s.",
+            *(len(copies), some(copies)),
+        )
+
+
+def _copies(pictures: Sequence[Picture], test: Sequence[Picture], folder: Path) -> set[str]:
+    """Two frames of a fixed camera can be alike without being copies, so one side is a photo."""
+    (photos, frames), (test_photos, _) = _photos_and_frames(pictures), _photos_and_frames(test)
+    return find_copies(photos, test, folder) | find_copies(frames, test_photos, folder)
 
 
 def _leave_out(pool: Sequence[Picture], keys: Collection[str], cause: str) -> list[Picture]:

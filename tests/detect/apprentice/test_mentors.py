@@ -1,5 +1,7 @@
 import sys
+import threading
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -76,6 +78,7 @@ def test_each_class_gets_the_mentor_named_for_it_or_one_that_knows_it(tmp_path):
         ({"cra": detector("car")}, "not among the classes: car"),
         ("missing.mat", "missing.mat does not exist"),
         ("no_such_module:detect", "No module named 'no_such_module'"),
+        (partial(print, threading.Lock()), "cannot be sent to workers"),
         ("math:pi", "pi is not a function"),
     ],
 )

@@ -4,8 +4,14 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from dkt.detect.apprentice.pool import gather_pool, weakly_labelled, without_test_pictures
+from dkt.detect.apprentice.pool import (
+    gather_pool,
+    report_overlap,
+    weakly_labelled,
+    without_test_pictures,
+)
 from dkt.errors import InputError
+from dkt.io.annotations.formats import write_boxes
 from dkt.io.pictures import EVERY_FRAME, decode, list_pictures
 from tests.detect.apprentice.signs import photos, signs_in, write_clip
 from tests.web import serve
@@ -66,3 +72,17 @@ def test_a_pool_that_is_the_test_set_is_refused(tmp_path):
     pictures = signs_in(tmp_path / "signs", 2, 0).pictures
     with pytest.raises(InputError, match="All of the pool's pictures duplicate"):
         without_test_pictures(pictures, pictures, tmp_path / "work")
+
+
+def test_labelled_copies_of_test_pictures_are_reported(tmp_path, caplog):
+    labelled, test = signs_in(tmp_path / "labelled", 3, 0), signs_in(tmp_path / "test", 1, 0)
+    report_overlap(labelled.pictures, test.pictures, tmp_path / "work")
+    assert "1 labelled pictures duplicate test pictures" in caplog.text
+
+
+def test_a_split_of_a_data_set_can_be_the_pool(tmp_path):
+    write_boxes(signs_in(tmp_path / "signs", 3, 0), tmp_path / "voc", "voc")
+    (lists := tmp_path / "voc/ImageSets/Main").mkdir(parents=True, exist_ok=True)
+    (lists / "spare.txt").write_text("001\n")
+    pool = gather_pool([tmp_path / "voc"], tmp_path / "web", frames=EVERY_FRAME, split="spare")
+    assert [picture.stem for picture in pool] == ["001"]
