@@ -1,27 +1,33 @@
 """The demo's detection study, on a short clip of pedestrians (see pedestrians.LICENSE)."""
 
 import logging
+import shutil
 from pathlib import Path
 
 import pandas as pd
 
+from dkt.detect.model.detector import load_detector
 from dkt.io.drawing import write_drawn
 from dkt.store.detections import read_detections, read_thresholds
 from dkt.study.detect import run_detect_study
 
 logger = logging.getLogger(__name__)
 
-CLIP = Path(__file__).with_name("pedestrians.mp4")
-MENTOR = Path(__file__).with_name("person-dpm.zarr")
+_SHIPPED = Path(__file__).parent
 
 
 def run(out: Path) -> pd.DataFrame:
-    """Study the clip in ``out/run``, and draw the apprentice's boxes in ``out/apprentice.mp4``."""
+    """Unpack the sample into `out`, study it in ``out/run``, and draw ``out/apprentice.mp4``."""
     logger.info(
         "dkt detect, on a clip of PETS 2009 (University of Reading). A part model labels its "
         "start, and a template learns from those boxes alone."
     )
-    results = run_detect_study(CLIP, out / "run", classes="person", mentors=MENTOR, curve_points=1)
+    clip, mentor = out / "pedestrians.mp4", out / "person-dpm"
+    load_detector(_SHIPPED / "person-dpm.zarr").save(mentor)
+    for name in clip.name, "pedestrians.LICENSE":
+        if not (out / name).exists():
+            shutil.copyfile(_SHIPPED / name, out / name)
+    results = run_detect_study(clip, out / "run", classes="person", mentors=mentor, curve_points=1)
     store = out / "run" / "detections" / "apprentice.zarr"
     found = read_detections(store)
     sure = found.where(found.boxes["score"] >= read_thresholds(store)["person"])
