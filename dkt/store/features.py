@@ -184,9 +184,7 @@ def claim_store(path: Path, *, overwrite: bool = False) -> Path:
     """
     check_replaceable(path, FORMAT, overwrite=overwrite)
     if format_name(path) != FORMAT.name:
-        if path.is_file():
-            path.unlink()
-        elif (path / "zarr.json").exists():
+        if format_name(path):
             shutil.rmtree(path)
         zarr.create_group(path, attributes=FORMAT.attrs)
     return path / "features" / "progress"

@@ -32,7 +32,7 @@ LONG_CHUNKS = 8
 """More chunks of images than this took long enough that only `overwrite` discards them."""
 
 _WORKING_BYTES = 80 * 2**20  # a photo being decoded, its descriptors, and the compiled kernels
-_NETWORK_BYTES = 600 * 2**20
+_NETWORK_BYTES = 450 * 2**20  # torch and a small network
 
 
 def extract_features(

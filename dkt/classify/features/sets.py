@@ -76,13 +76,13 @@ def classes_of(rows: RowList) -> tuple[str, ...]:
     return tuple(rows.classes[label] for label in np.unique(rows.labels) if label >= 0)
 
 
-def report_overlap(train: FeatureStore, test: FeatureStore) -> np.ndarray:
+def report_overlap(train: FeatureStore, test: FeatureStore, role: str = "training") -> np.ndarray:
     """Warn of test rows that are also training rows, whatever their names, and mark them."""
     shared = test.good & np.isin(test.digests, train.digests[train.good])
     if shared.any():
         logger.warning(
-            "The training and test sets overlap, which flatters the results: %d of %d test rows "
-            "are also training rows (%s).",
-            *(shared.sum(), len(shared), some(sorted(test.names[shared]), 3)),
+            "The %s and test sets overlap, which flatters the results: %d of %d test rows "
+            "are also %s rows (%s).",
+            *(role, shared.sum(), len(shared), role, some(sorted(test.names[shared]), 3)),
         )
     return shared

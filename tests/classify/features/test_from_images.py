@@ -142,7 +142,7 @@ def test_finished_work_is_kept_unless_overwritten(many, photos, train, tmp_path,
     assert FeatureStore.open(tmp_path) == store
     assert extract_features(photos, tmp_path, codebook=FIXTURE, overwrite=True).shape[0] == 12
     assert not chunk_file(tmp_path, 1).exists()
-    with pytest.raises(InputError, match="is not a dkt-features store"):
+    with pytest.raises(InputError, match="dkt did not write it"):
         extract_features(photos, photos, codebook=FIXTURE)
 
 
