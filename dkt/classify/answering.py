@@ -16,6 +16,7 @@ from dkt.io.text import choices, some
 logger = logging.getLogger(__name__)
 
 UNKNOWN = "unknown"
+COLUMNS = ("image", "rank", "class", "score")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +35,7 @@ class Question:
         names[unsure, 0] = UNKNOWN
         rows, ranks = np.nonzero((best >= 0) & ~(unsure[:, None] & (np.arange(best.shape[1]) > 0)))
         columns = images[rows], ranks + 1, names[rows, ranks], scores[rows, ranks]
-        return pd.DataFrame(dict(zip(("image", "rank", "class", "score"), columns, strict=True)))
+        return pd.DataFrame(dict(zip(COLUMNS, columns, strict=True)))
 
 
 def ask(

@@ -13,7 +13,7 @@ from dkt.classify.explanation import readable
 from dkt.classify.holdout import relabel
 from dkt.classify.knowledge.sources import Knowledge
 from dkt.classify.model import Classifier, load_classifier
-from dkt.classify.prediction import features_for
+from dkt.classify.prediction import check_table, features_for
 from dkt.classify.scoring import rank
 from dkt.classify.training import labelled_set, work_folder
 from dkt.classify.transfer.tuning import harmonic_mean
@@ -93,8 +93,10 @@ def evaluate_classifier(
     trained on are measured zero-shot, from its own `knowledge` or that given here.
     """
     model, out = load_classifier(model), Path(out)
+    check_table(out, COLUMNS, overwrite=overwrite)
     store = features_for(model, labelled_set(source), out, seed=seed, overwrite=overwrite)
     found = outcomes(covering(model, store, knowledge, work_folder(out) / "knowledge"), store)
+    check_measured(found, model, store)
     results = result_table(found, "test")
     write_table(results, out)
     write_table(class_table(found), out.with_name(f"{out.stem}-by-class.csv"))
@@ -104,14 +106,19 @@ def evaluate_classifier(
 def covering(
     model: Classifier, store: FeatureStore, knowledge: Knowledge | None, folder: Path
 ) -> Classifier:
-    """Return the model with the store's further classes added as new ones."""
-    strange = (
-        (relabel(store, model._catalogue.facts.classes) < 0) & store.good & (store.labels >= 0)
-    )
-    if not (names := [store.classes[label] for label in np.unique(store.labels[strange])]):
-        return model
-    logger.warning("The model was not trained on %s: measuring those zero-shot.", some(names))
-    return model.with_new_classes(names, knowledge, folder=folder)
+    """Return the model with the store's further classes added as new ones.
+
+    Given `knowledge`, the classes that it already has without images are learnt anew as well.
+    """
+    facts = model._catalogue.facts
+    strange = (relabel(store, facts.classes) < 0) & store.good & (store.labels >= 0)
+    if names := [store.classes[label] for label in np.unique(store.labels[strange])]:
+        logger.warning("The model was not trained on %s: measuring those zero-shot.", some(names))
+    if knowledge:
+        names += facts.classes[len(facts.known) :]
+        if not names:
+            logger.warning("Every class has training images, so no further knowledge is used.")
+    return model.with_new_classes(names, knowledge, folder=folder) if names else model
 
 
 def outcomes(
@@ -124,9 +131,11 @@ def outcomes(
     contests = {}
     if ((labels >= 0) & (labels < len(facts.known))).any():
         contests["sharing"] = list(facts.known)
-    if unseen:
+    if len(unseen) > 1:
         contests["zero-shot"] = unseen
-    if len(contests) == 2:
+    elif unseen and "zero-shot" in settings:
+        logger.warning("Zero-shot is a choice among 2 unseen classes or more; %s is one.", *unseen)
+    if unseen and "sharing" in contests:
         contests["generalized"] = [*facts.known, *unseen]
 
     found = []
@@ -147,12 +156,19 @@ def outcomes(
             )
             for i, key in enumerate(methods)
         ]
-    if not found and "sharing" in settings:
-        raise InputError(
-            f"The set's classes ({some(store.classes)}) are not the model's ({some(facts.known)}), "
-            "and nothing is known of them. Name them as in training."
-        )
     return found
+
+
+def check_measured(found: Sequence[Outcome], model: Classifier, store: FeatureStore) -> None:
+    """Refuse a set on which nothing could be measured, and name the classes that it lacks."""
+    if not found:
+        raise InputError(
+            f"The set's classes ({some(store.classes)}) are not the model's "
+            f"({some(model.classes)}), and too little is known of them. Name them as in training."
+        )
+    tested = set(relabel(store, model.classes).tolist())
+    if absent := [name for label, name in enumerate(model.classes) if label not in tested]:
+        logger.warning("There is no image to measure on of %s.", some(absent))
 
 
 def result_table(found: Sequence[Outcome], split: str) -> pd.DataFrame:

@@ -66,7 +66,7 @@ class Examples:
         if held_out.sum() < 2:
             raise InputError(
                 f"{store.settings.get('source', store.path)} is too small to hold out rows for "
-                "validation. Give at least 2 images a class, and with --groups 2 groups a class."
+                "validation. Give each class 2 images, or 2 groups, besides those to test on."
             )
         return cls(store, held_out, validation)
 

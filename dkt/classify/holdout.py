@@ -1,5 +1,6 @@
 """Setting rows and classes aside. Each choice depends on names alone, never on their order."""
 
+import logging
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
@@ -13,6 +14,8 @@ from dkt.errors import InputError
 from dkt.io.tables import read_names
 from dkt.io.text import choices, some
 from dkt.store.features import FeatureStore
+
+logger = logging.getLogger(__name__)
 
 Names = Sequence[str] | str | PathLike[str]  # a list, or a file that holds one
 
@@ -94,16 +97,24 @@ def find_classes(names: Names, classes: Sequence[str], option: str) -> list[str]
 
 
 def _whole_groups(labels: np.ndarray, groups: np.ndarray, share: float, seed: object) -> np.ndarray:
-    """Take groups in a random order while a class of theirs is short of its share."""
+    """Take groups in a random order while a class of theirs is short of its share.
+
+    A group that would far overshoot the share by itself comes last.
+    """
     members = pd.Series(labels).groupby(groups).indices
     sizes = np.bincount(labels)
     taken, held = np.zeros_like(sizes), np.zeros(len(labels), bool)
+    tallies = {key: np.unique(labels[rows], return_counts=True) for key, rows in members.items()}
+    oversized = [2 * n[n > 2 * share * sizes[c]].sum() > n.sum() for c, n in tallies.values()]
     keys = list(members)
-    for index in np.argsort(lots(f"{seed} {key}" for key in keys)):
-        rows = members[keys[index]]
-        classes, counts = np.unique(labels[rows], return_counts=True)
+    for index in np.lexsort((lots(f"{seed} {key}" for key in keys), oversized)):
+        rows, (classes, counts) = members[keys[index]], tallies[keys[index]]
+        if counts.sum() * 2 > len(labels) and held.any():
+            continue
         short = taken[classes] < share * sizes[classes]
         if counts[short].sum() * 2 >= len(rows) and (counts < (sizes - taken)[classes]).all():
             taken[classes] += counts
             held[rows] = True
+    if held.mean() > 2 * share:
+        logger.warning("To keep groups whole, %.0f%% of the rows are held out.", 100 * held.mean())
     return held

@@ -1,13 +1,14 @@
 """The `predict` step: a stored classifier's answers for a whole set, across workers."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from dkt.classify.answering import ask
+from dkt.classify.answering import COLUMNS, ask
 from dkt.classify.explanation import explain
 from dkt.classify.features.extract import extract_features, plan_extraction
 from dkt.classify.features.sets import AnySet, read_set
@@ -15,8 +16,9 @@ from dkt.classify.holdout import Names
 from dkt.classify.knowledge.sources import Knowledge
 from dkt.classify.model import Classifier, load_classifier
 from dkt.classify.scoring import plan_scoring, rank
-from dkt.classify.subsets import rows_of
+from dkt.classify.subsets import origin, rows_of
 from dkt.classify.training import work_folder
+from dkt.cluster.fingerprints import fingerprint
 from dkt.cluster.plans import admit, is_dry_run
 from dkt.errors import InputError
 from dkt.io.tables import write_table
@@ -45,12 +47,15 @@ def predict_classes(
     but `image` is the image's path within the set. The features are kept in ``OUT.work``.
     """
     model, out, found = load_classifier(model), Path(out), read_set(source)
+    check_table(out, COLUMNS, overwrite=overwrite)
     if is_dry_run():
         features_for(model, found, out, seed=seed, overwrite=overwrite)
     if new_classes is not None:
         model = model.with_new_classes(
             new_classes, knowledge, folder=work_folder(out) / "knowledge"
         )
+    elif knowledge:
+        raise InputError("Knowledge is used for new classes alone. List those in --new-classes.")
     catalogue, offered = model._catalogue, model.classes + model.new_classes
     question = ask(catalogue, offered, only_classes, method=method, top=top, unknown=unknown)
 
@@ -70,13 +75,22 @@ def predict_classes(
     return answers
 
 
+def check_table(out: Path, columns: Sequence[str], *, overwrite: bool) -> None:
+    """Refuse to write a table over a folder, or over a file that is not an earlier such table."""
+    if out.is_dir():
+        raise InputError(f"{out} is a folder. Give --out the name of a CSV file.")
+    if out.exists() and not overwrite:
+        with out.open("rb") as file:
+            if file.readline(200).strip() not in (b"", ",".join(columns).encode()):
+                raise InputError(f"{out} holds other data. Choose another --out, or --overwrite.")
+
+
 def features_for(
     model: Classifier, found: AnySet, out: Path, *, seed: int, overwrite: bool
 ) -> FeatureStore:
     """Encode a set as the model's training set was, beside the table `out` that is to follow."""
-    if out.is_dir():
-        raise InputError(f"{out} is a folder. Give --out the name of a CSV file.")
-    place = work_folder(out) / "features.zarr"
+    key = fingerprint(origin(found), model._encoder and model._encoder.fingerprint)
+    place = work_folder(out) / f"features-{key[:8]}.zarr"
     plans = plan_extraction(found, place, codebook=model.path)
     admit(out, *plans, plan_scoring(len(rows_of(found)), *model._linear.weights.shape))
     store = extract_features(found, place, codebook=model.path, seed=seed, overwrite=overwrite)

@@ -58,6 +58,8 @@ def subset(found: AnySet, chosen: np.ndarray, place: Path) -> AnySet:
     rows = np.flatnonzero(chosen)
     if not isinstance(found, FeatureStore):
         return found.take(rows)
+    if place.resolve() == found.path.resolve():
+        raise InputError(f"{place} is itself a part that dkt cut. Give the set that it came from.")
     size, encoder = found.chunk_rows, read_group(found.path, "encoder")
     stores.claim_store(place)
     stores.begin_store(place, rows_of(found).take(rows), found.blocks, size, encoder)

@@ -158,6 +158,8 @@ def gather_facts(recipe: Recipe, known: Sequence[str], new: Sequence[str], folde
     if len(known) < 2:
         raise InputError(f"The set has one class, {some(known)}. A classifier needs 2 or more.")
     if not recipe.transfer:
+        if new:
+            raise InputError("--no-transfer cannot recognise withheld or new classes. Omit one.")
         texts: dict[str, tuple[Path, ...]] = dict.fromkeys(TEXT_OPTIONS, ())
         return Facts(tuple(known), tuple(known), {}, Hierarchy(), {}, {}, {}, {}, texts)
     return recipe.knowledge.gather(known, new, folder)
@@ -199,7 +201,7 @@ def build_classifier(
     groups = {"": root, "encoder": read_group(store.path, "encoder")}
     groups |= catalogue_groups(replace(catalogue, tuning=tuning))
     if format_name(out) == FORMAT.name and not recipe.overwrite:
-        _set_aside(out, work)
+        set_aside(out, work)
     write_store(out, FORMAT, groups, overwrite=recipe.overwrite)
     shutil.rmtree(scratch)
     return load_classifier(out)
@@ -223,7 +225,8 @@ def _finished(out: Path, identity: str) -> Classifier | None:
         return None
 
 
-def _set_aside(out: Path, work: Path) -> None:
+def set_aside(out: Path, work: Path) -> None:
+    """Move a model that no longer matches its inputs into its `work` folder."""
     place = work / "replaced" / FORMAT.check(out)["fingerprint"][:8]
     shutil.rmtree(place, ignore_errors=True)
     place.parent.mkdir(parents=True, exist_ok=True)

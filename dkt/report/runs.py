@@ -29,7 +29,8 @@ def run_table(run: Run, name: str) -> pd.DataFrame:
             f"{_path(run, name)} does not exist. Give the folder of a finished run that has it."
         )
     table = pd.read_csv(_path(run, name), converters=_TEXT, keep_default_na=False, na_values=[""])
-    return table.fillna(dict.fromkeys(_TEXT, ""))
+    texts = {name: table[name].astype(object).fillna("") for name in _TEXT if name in table}
+    return table.assign(**texts)
 
 
 def choose(wanted: str | None, names: Iterable[str], noun: str = "class") -> str:

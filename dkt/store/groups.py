@@ -53,12 +53,14 @@ def format_name(path: Path) -> str | None:
 
 
 def check_replaceable(path: Path, layout: Format, *, overwrite: bool = False) -> None:
-    """Refuse to write a store over anything but an empty folder or a store of its own kind."""
-    vacant = not path.exists() or (path.is_dir() and not any(path.iterdir()))
-    if not (vacant or overwrite or format_name(path) == layout.name):
+    """Refuse to write a store over another kind, and over the user's own files even if asked."""
+    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+        return
+    if (name := format_name(path)) is None:
+        raise InputError(f"{path} exists, and dkt did not write it. Choose another --out.")
+    if name != layout.name and not overwrite:
         raise InputError(
-            f"{path} exists and is not a {layout.name} store. "
-            "Choose another --out, or pass --overwrite to replace it."
+            f"{path} is a {name} store. Choose another --out, or pass --overwrite to replace it."
         )
 
 

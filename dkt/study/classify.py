@@ -1,28 +1,29 @@
 """The classification study: features, a model of all classes, a zero-shot model, and results."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from dkt.classify.evaluation import covering, outcomes, result_table
+from dkt.classify.evaluation import Outcome, check_measured, covering, outcomes, result_table
 from dkt.classify.features.extract import extract_features, plan_extraction, planned_blocks
-from dkt.classify.features.sets import report_overlap
+from dkt.classify.features.sets import AnySet, classes_of, report_overlap
 from dkt.classify.holdout import Names, draw_classes, list_names, withheld_classes
 from dkt.classify.knowledge.names import match_names
 from dkt.classify.knowledge.sources import Knowledge
 from dkt.classify.model import Classifier
-from dkt.classify.subsets import rows_to_test, subset
+from dkt.classify.subsets import rows_of, rows_to_test, subset
 from dkt.classify.svm.settings import Training
-from dkt.classify.training import Recipe, build_classifier, gather_facts, labelled_set
+from dkt.classify.training import Recipe, build_classifier, gather_facts, labelled_set, set_aside
 from dkt.cluster.plans import admit
 from dkt.errors import InputError
 from dkt.io.tables import write_table
 from dkt.io.text import some
 from dkt.report.classify import write_report
+from dkt.store.features import FeatureStore
+from dkt.store.groups import format_name
 from dkt.study.classify_tables import write_tables
 from dkt.study.runs import check_run, record_run
 
@@ -66,7 +67,7 @@ def run_classify_study(
     sets = {"train": labelled_set(source)}
     sets |= {name: labelled_set(s) for name, s in (("test", test), ("val", val)) if s is not None}
     classes = sets["train"].classes
-    withheld, new = _unseen_classes(classes, withhold, new_classes, recipe)
+    withheld, new = _unseen_classes(sets, withhold, new_classes, seed)
     known = [name for name in classes if name not in withheld]
 
     features: dict[str, Any] = {"kind": kind, "encoder": encoder}
@@ -81,7 +82,8 @@ def run_classify_study(
     settings = {name: _described(found) for name, found in sets.items()} | features
     settings |= {"withheld": withheld, "new classes": new, "preset": preset, "seed": seed}
     settings |= {name: _described(value) for name, value in vars(recipe.knowledge).items()}
-    record_run(run, "classify", settings)
+    if not (run / "results.csv").exists():  # else the record still describes those results
+        record_run(run, "classify", settings)
 
     work = run / "work"
     facts = (
@@ -89,10 +91,7 @@ def run_classify_study(
     )
     facts[ALL_CLASSES] = gather_facts(recipe, classes, new, work / "knowledge")
     if test is None:
-        held, whole = rows_to_test(sets["train"], seed), sets["train"]
-        logger.info("There is no --test, so %d of the labelled rows are held out.", held.sum())
-        sets["train"] = subset(whole, ~held, places["train"])
-        sets["test"] = subset(whole, held, places["test"])
+        sets |= _split(sets["train"], seed, work)
     common: dict[str, Any] = {"seed": seed, "overwrite": overwrite}
     train = extract_features(
         sets["train"], places["train"], withhold=withheld, **features, **common
@@ -102,6 +101,8 @@ def run_classify_study(
         for name in sorted(sets.keys() - {"train"})
     }
     report_overlap(train, stores["test"])
+    if "val" in stores:
+        report_overlap(stores["val"], stores["test"], "validation")
 
     models: dict[str, Classifier] = {}
     for name, its_facts in facts.items():
@@ -113,12 +114,10 @@ def run_classify_study(
             tuning=tuning,
         )
 
-    found = {}
-    for name, store in stores.items():
-        full = covering(models[ALL_CLASSES], store, knowledge, work / "knowledge")
-        found[name] = outcomes(full, store, ["sharing"]) if withheld else outcomes(full, store)
-        if withheld:
-            found[name] += outcomes(models[ZERO_SHOT], store, ["zero-shot", "generalized"])
+    if not withheld and format_name(run / "models" / ZERO_SHOT):
+        set_aside(run / "models" / ZERO_SHOT, work / ZERO_SHOT)
+
+    found = {name: _measure(models, store, work / "knowledge") for name, store in stores.items()}
     splits = {"test": "holdout" if test is None else "test", "val": "val"}
     results = pd.concat([result_table(found[n], splits[n]) for n in found], ignore_index=True)
 
@@ -132,23 +131,45 @@ def run_classify_study(
     return results
 
 
+def _split(whole: AnySet, seed: int, work: Path) -> dict[str, AnySet]:
+    """Cut a set into a part to train on and a part to test on."""
+    held = rows_to_test(whole, seed)
+    logger.info("There is no --test, so %d of the labelled rows are held out.", held.sum())
+    if isinstance(whole, FeatureStore):
+        logger.warning("The store's codebook may have been fitted on some of them.")
+    parts = {"train": ~held, "test": held}
+    return {name: subset(whole, rows, work / f"{name}-part.zarr") for name, rows in parts.items()}
+
+
+def _measure(models: dict[str, Classifier], store: FeatureStore, folder: Path) -> list[Outcome]:
+    """Measure the known classes by the full model, and unseen ones by the zero-shot one if any."""
+    full = models[ALL_CLASSES]
+    found = outcomes(full, store, ["sharing"])
+    transferring = covering(models.get(ZERO_SHOT, full), store, None, folder)
+    found += outcomes(transferring, store, ["zero-shot", "generalized"])
+    check_measured(found, full, store)
+    return found
+
+
 def _unseen_classes(
-    classes: Sequence[str], withhold: Names | int | None, new_classes: Names | None, recipe: Recipe
+    sets: dict[str, AnySet], withhold: Names | int | None, new_classes: Names | None, seed: int
 ) -> tuple[list[str], list[str]]:
     """Return the classes to withhold, and the new ones."""
-    seed = recipe.training.seed
+    classes = sets["train"].classes
     withheld = withheld_classes(withhold, classes, seed)
     new = [] if new_classes is None else list_names(new_classes, "--new-classes")
-    if (withheld or new) and not recipe.transfer:
-        raise InputError("--no-transfer cannot recognise withheld or new classes. Omit one.")
     if trained := match_names(new, classes, "The training set"):
         raise InputError(
             f"--new-classes names {some(trained)}, but the training set has such images. "
             "Use --withhold to keep a class's images out."
         )
-    if new and withhold is None and len(classes) >= 4:
-        withheld = draw_classes(classes, max(2, min(len(new), len(classes) // 4)), seed)
-        logger.info("To estimate the new classes' errors, these stand in: %s.", some(withheld))
+    tested = classes_of(rows_of(sets["test"])) if "test" in sets else ()
+    if new and withhold is None and len(match_names(new, tested, "--test")) < 2:
+        if len(classes) < 4:
+            logger.warning("It takes 4 classes with images to estimate the new classes' errors.")
+        else:
+            withheld = draw_classes(classes, max(2, len(classes) // 5), seed)
+            logger.info("To estimate the new classes' errors, these stand in: %s.", some(withheld))
     return withheld, new
 
 

@@ -41,13 +41,30 @@ def write_tables(
         "knowledge": _knowledge(list(models.values())),
         "names": pd.DataFrame({"class": facts.classes, "name": map(readable, facts.classes)}),
         "coverage": facts.coverage().reset_index(),
-        "skipped": pd.DataFrame(facts.skipped.items(), columns=["method", "reason"]),
+        "skipped": pd.DataFrame(_skipped(full, found).items(), columns=["method", "reason"]),
     }
     for name, table in tables.items():
         if table.empty:
             (run / "tables" / f"{name}.csv").unlink(missing_ok=True)
         else:
             write_table(table, run / "tables" / f"{name}.csv")
+
+
+def _skipped(model: Classifier, found: Sequence[Outcome]) -> dict[str, str]:
+    """Return what would enable each method that has no result."""
+    facts, ran = model._catalogue.facts, {outcome.method for outcome in found}
+    if not (facts.skipped or facts.similarities):  # no knowledge was gathered
+        return {"every transfer method": "omit --no-transfer"}
+    in_hierarchy = ("inner-nodes", "all-nodes", "cost-sensitive", "stacking-nodes")
+    remedies = dict.fromkeys(in_hierarchy, "pass a --hierarchy or --senses in which classes branch")
+    for stacking, base in (
+        ("stacking-nodes", "all-nodes"),
+        ("stacking-attributes", "attributes:all"),
+    ):
+        if base in ran:
+            remedies[stacking] = "give about 25 training images a class"
+    missing = {method: remedy for method, remedy in remedies.items() if method not in ran}
+    return missing | dict(facts.skipped)
 
 
 def _learning(models: dict[str, Classifier]) -> pd.DataFrame:

@@ -55,6 +55,26 @@ def test_results_do_not_depend_on_the_order_of_classes(zoo_model):
     pd.testing.assert_frame_equal(*answers)
 
 
+def test_one_unseen_class_is_no_zero_shot_choice(zoo_model, tmp_path, caplog):
+    test = zoo.sample(3, 1, ["a0", "a3"])
+    results = dkt.evaluate_classifier(zoo_model, test, tmp_path / "a.csv")
+    assert set(results["setting"]) == {"sharing", "generalized"}
+    assert "a3 is one" in caplog.text
+    assert "no image to measure on of a1" in caplog.text
+
+
+def test_a_corrected_trait_changes_the_results(zoo_model, tmp_path):
+    swapped = dkt.Knowledge(attributes=zoo.TRAITS.loc[["a3", "b2"]].set_axis(["b2", "a3"]))
+    test = zoo.sample(10, 1, ["a3", "b2"])
+    errors = [
+        dkt.evaluate_classifier(zoo_model, test, tmp_path / "a.csv", knowledge=knowledge)
+        .query("method == 'attributes:table' and metric == 'top1-error'")["value"]
+        .item()
+        for knowledge in (None, swapped)
+    ]
+    assert errors[0] == 100 - errors[1] < 50
+
+
 def test_a_set_of_other_classes_is_refused(zoo_model, tmp_path):
     features, labels = zoo.sample(3, 1)
     with pytest.raises(dkt.InputError, match="not the model's"):

@@ -23,6 +23,13 @@ def test_groups_stay_whole():
     assert not set(groups[held]) & set(groups[~held])
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_group_with_most_of_the_rows_is_not_held_out(seed):
+    labels, groups = np.arange(1000) % 5, np.repeat(list("abcde"), [800, 50, 50, 50, 50])
+    held = hold_out(labels, np.arange(1000), groups, share=0.1, most=1000, seed=seed)
+    assert held.sum() == 100
+
+
 def test_withheld_classes_are_listed_or_drawn(tmp_path):
     classes = ["grizzly+bear", "otter", "seal", "wolf"]
     (tmp_path / "unseen.txt").write_text("Grizzly Bear\r\n\r\nWOLF\r\n")

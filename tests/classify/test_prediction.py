@@ -57,6 +57,13 @@ def test_a_set_gets_the_answers_that_arrays_get(zoo_model, tmp_path):
     assert set(pd.read_csv(tmp_path / "answers-explained.csv")["class"]) == set(zoo.UNSEEN)
 
 
+def test_a_table_of_the_users_is_not_overwritten(zoo_model, tmp_path):
+    (out := tmp_path / "photos.csv").write_text("path,label\n")
+    with pytest.raises(dkt.InputError, match="holds other data"):
+        dkt.predict_classes(zoo_model, np.zeros((1, 20)), out)
+    assert out.read_text() == "path,label\n"
+
+
 @pytest.mark.parametrize(
     ("inputs", "options", "message"),
     [

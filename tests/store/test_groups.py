@@ -35,7 +35,9 @@ def test_a_store_replaces_only_its_own_kind(store, tmp_path):
     write_store(store, LAYOUT, {"": ROOT[["count"]]})
     assert list(read_store(store, LAYOUT)) == ["count"]
     with pytest.raises(InputError, match="--overwrite"):
-        write_store(tmp_path, LAYOUT, {"": ROOT})
+        write_store(store, Format("dkt-other", 1), {"": ROOT})
+    with pytest.raises(InputError, match="dkt did not write it"):
+        write_store(tmp_path, LAYOUT, {"": ROOT}, overwrite=True)
     assert [path.name for path in tmp_path.iterdir()] == ["store"]
 
 

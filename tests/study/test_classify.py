@@ -76,9 +76,9 @@ def test_without_a_test_set_a_fifth_is_held_out(tmp_path, caplog, stored):
         results = study(source, tmp_path / "run", transfer=False)
     assert set(zip(results["split"], results["n"], strict=True)) == {("holdout", 64)}
     assert "no --test" in caplog.text
+    place = "run/work/{}-part.zarr" if stored else "run/features/{}.zarr"
     train, test = (
-        xr.open_zarr(tmp_path / f"run/features/{n}.zarr", consolidated=False)
-        for n in ("train", "test")
+        xr.open_zarr(tmp_path / place.format(n), consolidated=False) for n in ("train", "test")
     )
     assert len({*train["name"].values, *test["name"].values}) == 320 == len(train.row) + 64
 
@@ -88,6 +88,15 @@ def test_known_classes_stand_in_for_new_ones(tmp_path):
     results = study(zoo.sample(20, 0, known), tmp_path, new_classes=["a3", "b2"])
     assert set(results.query("setting == 'zero-shot'")["n"]) == {8}
     assert {"a3", "b2"} <= set(pd.read_csv(tmp_path / "tables/knowledge.csv")["class"])
+
+
+def test_new_classes_with_test_images_need_no_stand_ins(tmp_path):
+    known = [name for name in zoo.CLASSES if name not in ("a3", "b2")]
+    test = zoo.sample(7, 1, ["a3", "b2"])
+    results = study(zoo.sample(10, 0, known), tmp_path, test=test, new_classes=["a3", "b2"])
+    assert set(zip(results["setting"], results["n"], strict=True)) == {("zero-shot", 14)}
+    assert [path.name for path in (tmp_path / "models").iterdir()] == ["all-classes"]
+    assert "stacking-nodes" in set(pd.read_csv(tmp_path / "tables/skipped.csv")["method"])
 
 
 def test_a_folder_of_other_files_is_left_alone(tmp_path):

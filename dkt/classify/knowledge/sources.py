@@ -61,6 +61,10 @@ class Knowledge:
     relatedness: Table | Measure | None = None
     senses: Table | Mapping[str, str] | None = None
 
+    def __bool__(self) -> bool:
+        """Whether any source is given."""
+        return any(source is not None for source in vars(self).values())
+
     def gather(self, known: Sequence[str], new: Sequence[str], folder: Path) -> Facts:
         """Learn about the `known` classes, which have training images, and the `new` ones.
 
