@@ -29,6 +29,7 @@ def write_report(run: Run) -> Path:
         run,
         "detect.html",
         labelled=labelled,
+        methods=[method for method in _METHODS if method in scores],
         split=results["split"].iloc[0],
         mean=table.mean(),
         classes=[_section(run, label, row, results) for label, row in table.iterrows()],
