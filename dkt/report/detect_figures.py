@@ -40,7 +40,8 @@ def plot_boxes_added(run: Run, label: str | None = None, *, ax: Axes | None = No
     for metric, (overlap, colour) in metrics.items():
         rows = table[table["metric"] == metric].sort_values("added")
         ax.plot(rows["added"], rows["value"], "o-", color=colour, label=f"overlap {overlap}")
-    ax.set_ylim(0, 1.15 * ax.get_ylim()[1])
+    most = max(table["added"].max(), 1)
+    ax.set(xlim=(-0.03 * most, 1.03 * most), ylim=(0, 1.15 * ax.get_ylim()[1]))
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     return finish(ax, "Nothing was measured")
 
