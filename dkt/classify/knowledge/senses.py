@@ -115,6 +115,8 @@ def read_senses(table: Path | pd.DataFrame, names: Sequence[str]) -> dict[str, s
     """Read the user's corrections for `names`: a class,sense table, where ``none`` means none."""
     frame = read_table(table, _COLUMNS, headerless=True)
     rows = dict(zip(frame["class"], frame["sense"], strict=True))
+    if not any(rows):
+        raise InputError("--senses names no class. Give rows of a class and its sense.")
     matches = match_names(names, list(rows), "--senses")
     if unused := sorted(rows.keys() - set(matches.values())):
         logger.warning("--senses lists %s, which are not among the classes.", some(unused))
