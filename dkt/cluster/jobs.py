@@ -148,7 +148,7 @@ def job_cluster(file: ClusterFile, shared: Path) -> Iterator[Client]:
         # Left to itself, Dask listens everywhere and finds its address by routing to a public one.
         interface = file.options.get("interface")
         options |= {"interface": interface} if interface else {"host": socket.gethostname()}
-    with ExitStack() as stack:
+    with dask.config.set(WORKER_CONFIG), ExitStack() as stack:
         try:
             folder = stack.enter_context(
                 tempfile.TemporaryDirectory(prefix=".dkt-keys-", dir=file.shared or shared)

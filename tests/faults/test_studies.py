@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from tests.classify.zoo import WORDNET
 from tests.faults.harness import DKT, complete
 from tests.faults.inputs import CLASSES, write_clip
 from tests.faults.jobs import SETTLED, assert_same
@@ -14,7 +15,7 @@ exhaustive = pytest.mark.exhaustive
 
 
 def classify(inputs, *more):
-    options = ["--kind", "bow", "--withhold", "2", *SETTLED.split()]
+    options = ["--kind", "bow", "--withhold", "2", "--wordnet", WORDNET, *SETTLED.split()]
     return [*DKT, "classify", "run", inputs / "few", *options, "--out", "run", *more]
 
 
