@@ -66,6 +66,7 @@ class Miner:
         )
 
     def _best_window(self, pixels: np.ndarray, box: np.ndarray) -> list[_Find]:
+        """Search a crop around the box; part models, which can stretch, at every other level."""
         height, width = pixels.shape
         plan = [
             (index, number)

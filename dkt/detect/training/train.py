@@ -20,14 +20,13 @@ from dkt.detect.model.pyramid import scale_of
 from dkt.detect.training.cache import held_out_scores, svm_cost
 from dkt.detect.training.mining import LEAST_POSITIVE_OVERLAP, Miner
 from dkt.detect.training.rounds import CACHE_BYTES, State, advance
-from dkt.detect.training.scenes import Scene, list_scenes
+from dkt.detect.training.scenes import Scene, decode_scenes, list_scenes
 from dkt.detect.training.schedule import Schedule
 from dkt.detect.training.shapes import blank_views, finest_level, with_parts
 from dkt.detect.training.vectors import length_of
 from dkt.errors import InputError
 from dkt.io.annotations.box_set import BoxSet
 from dkt.io.images import is_url
-from dkt.io.pictures import picture_size
 
 logger = logging.getLogger(__name__)
 
@@ -94,7 +93,7 @@ def plan_training(boxset: BoxSet, label: str, kind: Kind = "template") -> Plan:
     miner, sample = state.miner, scenes[:: math.ceil(len(scenes) / 4)]
     if miner.paired:
         miner = replace(miner, views=tuple(with_parts(view) for view in miner.views))
-    pixels = max(math.prod(picture_size(scene.picture)) for scene in sample)
+    pixels = max((packed.size for _, packed in decode_scenes(sample)), default=0)
     cells = pixels * scale_of(miner.finest_level) ** 2 / (16 if miner.paired else 64)
     pictures = schedule.expected_pictures
 
@@ -118,10 +117,7 @@ def _begin(scenes: Sequence[Scene], label: str, kind: Kind, seed: int) -> tuple[
             "Give some boxes to learn from."
         )
     if not any(scene.has_background for scene in scenes):
-        raise InputError(
-            f"Every picture is ignored as a whole, so none shows what is not a {label!r}. "
-            "Add pictures in which all objects of the class are boxed."
-        )
+        raise _no_background(label)
     rng = np.random.default_rng(seed)
     form = _FORMS[kind]
     count = min(max(len(boxes) // form.boxes_a_view, 1), form.most_views)
@@ -158,10 +154,19 @@ def _check_examples(state: State, label: str) -> None:
         )
 
 
+def _no_background(label: str) -> InputError:
+    return InputError(
+        f"No picture shows what is not of class {label!r}: boxes fill them all. Add whole scenes "
+        "with every object of the class boxed, or pictures without one."
+    )
+
+
 def _finish(state: State, scenes: Sequence[Scene], label: str, seed: int) -> Detector:
     """Name the detector, set its threshold, and record how it was trained."""
     given, kind = sum(len(scene.boxes) for scene in scenes), state.miner.detector.kind
     used = sum(int((cache.labels > 0).sum()) for cache in state.caches)
+    if not any((cache.labels < 0).any() for cache in state.caches):
+        raise _no_background(label)
     logger.info("%s: the %s learnt from %d of %d boxes.", label, kind, used, given)
     costs = [svm_cost(cache, state.miner.paired) for cache in state.caches]
     training = {

@@ -10,6 +10,8 @@ from dkt.errors import InputError
 from dkt.io.annotations.box_set import BoxSet
 from tests.detect.pictures import clutter, sign_scene, write_signs
 
+WHOLE_CROWD = {"x1": 0, "y1": 0, "x2": 176, "y2": 128, "ignore": True}
+
 
 @pytest.fixture(scope="module")
 def signs(tmp_path_factory):
@@ -88,6 +90,7 @@ def test_odd_pictures_and_boxes_are_passed_over(tmp_path):
     ("change", "message"),
     [
         (lambda boxes: boxes.assign(ignore=True), "marked difficult or ignored"),
+        (lambda boxes: pd.concat([boxes, boxes.assign(**WHOLE_CROWD)]), "boxes fill them all"),
         (lambda boxes: boxes.assign(label="sigh"), "The classes are"),
         (lambda boxes: boxes.assign(x1=0.1, y1=0.1, x2=0.6, y2=0.8), "Check the boxes' units"),
     ],
