@@ -10,6 +10,7 @@ import math
 import tempfile
 import time
 import zlib
+from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -109,7 +110,7 @@ def project(
 ) -> float:
     """Return the seconds of an epoch."""
     workers, threads, replicas = cluster
-    with dry_run(Resources(workers, threads, 4 * 10**9)):
+    with redirect_stdout(None), dry_run(Resources(workers, threads, 4 * 10**9)):
         budget = Budget.of(layout, CLASSES, ROWS)
         rounds = math.ceil(ROWS / replicas / round_rows(layout, pairs, replicas))
     rows, team = ROWS / replicas / rounds, workers // replicas

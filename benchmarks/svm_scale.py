@@ -51,7 +51,7 @@ def narrow_store(path: Path, rows: int = 1_260_000, features: int = 64) -> Featu
 def wide(folder: Path, settings: Training) -> None:
     for rows in (20_000, 200_000):
         store = thousand_classes(folder / f"{rows} rows", rows)
-        with local_cluster(2, memory=MEMORY, dashboard=False) as client:
+        with local_cluster(2, memory=MEMORY) as client:
             train(thousand_classes(folder / f"{rows} warm", 512), EXACT, one_vs_all(CLASSES)[:, :6])
             (plan,) = plan_training(
                 rows, store.blocks, classes=CLASSES, columns=CLASSES, settings=settings
@@ -73,7 +73,7 @@ def long(folder: Path, settings: Training) -> None:
     store = narrow_store(folder / "rows")
     held_out = np.arange(store.shape[0]) % 25 == 0
     targets, settings = one_vs_all(CLASSES), replace(settings, epochs=2)
-    with local_cluster(2, memory=MEMORY, dashboard=False) as client:
+    with local_cluster(2, memory=MEMORY) as client:
         start = clocks(client)
         model = train_columns(
             store, targets, held_out=held_out, settings=settings, folder=folder / "work"

@@ -29,7 +29,7 @@ def main() -> None:
         store = thousand_classes(Path(folder, "rows"), ROWS)
         warm_up = thousand_classes(Path(folder, "few"), 512)
         for workers in (1, 2):
-            with local_cluster(workers, memory=4 * 10**9, dashboard=False) as client:
+            with local_cluster(workers, memory=4 * 10**9) as client:
                 train(warm_up, EXACT, one_vs_all(1000)[:, :6])
                 start = time.perf_counter()
                 models[workers] = train(store, EXACT, folder=Path(folder, f"work {workers}"))

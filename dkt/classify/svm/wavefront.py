@@ -23,6 +23,7 @@ from dkt.cluster.workers import WorkerLost, gather_pinned, live_workers
 
 BLOCKS_IN_FLIGHT = 2  # on each worker
 LARGEST_GROUP = 256  # columns: the scores of more would crowd the rows out of the cache
+MOST_TASKS = 24_000  # in a round: the scheduler takes about a millisecond for each
 GROUP_OVERHEAD = 8  # streaming a block past one more group costs as much as so many columns
 
 
@@ -62,7 +63,8 @@ def deal_groups(columns: int, blocks: int, workers: int, threads: int) -> list[n
         return max(busiest, longest_chain) * (columns / groups + GROUP_OVERHEAD)
 
     tiles = np.arange(columns).reshape(-1, TILE)
-    groups = min(range(math.ceil(columns / LARGEST_GROUP), len(tiles) + 1), key=duration)
+    fewest, most = math.ceil(columns / LARGEST_GROUP), min(len(tiles), MOST_TASKS // max(blocks, 1))
+    groups = min(range(fewest, max(fewest, most) + 1), key=duration)
     return [tiles[group::groups].ravel() for group in range(groups)]
 
 
