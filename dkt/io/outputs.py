@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,12 +10,21 @@ from tempfile import TemporaryDirectory
 from dkt.errors import InputError
 
 
+def refuse_output_over_inputs(out: str | os.PathLike[str], inputs: Iterable[object]) -> None:
+    """Refuse an output that is, or holds, one of those `inputs` that are paths."""
+    target = Path(out).resolve()
+    for given in inputs:
+        path = Path(given) if isinstance(given, str | os.PathLike) else None
+        if path and path.exists() and path.resolve().is_relative_to(target):
+            raise InputError(f"The output {out} is or holds the input {given}. Choose another.")
+
+
 @contextmanager
 def staged(path: str | os.PathLike[str], *, overwrite: bool) -> Iterator[Path]:
     """Yield a stand-in for `path`. What is written at it or beside it moves into place at the end.
 
     A hidden file beside `path` lists what was written. A later export replaces or removes those
-    files as long as nobody has changed them; it replaces any other file only with `overwrite`.
+    files. If one of them was changed since, or another file is in the way, that takes `overwrite`.
     """
     target = Path(path).resolve()
     home, record = target.parent, target.parent / f".{target.name}.dkt"
@@ -25,8 +34,9 @@ def staged(path: str | os.PathLike[str], *, overwrite: bool) -> Iterator[Path]:
             yield Path(scratch, target.name)
             new = {str(f.relative_to(scratch)) for f in Path(scratch).rglob("*") if f.is_file()}
             stamps = json.loads(record.read_text()) if record.exists() else {}
-            ours = {name for name, stamp in stamps.items() if stamp == _stamp(home / name)}
-            theirs = sorted(name for name in new - ours if (home / name).exists())
+            ours = {name for name in stamps if (home / name).is_file()}
+            edited = {name for name in ours if stamps[name] != _stamp(home / name)}
+            theirs = sorted(edited | {name for name in new - ours if (home / name).exists()})
             if theirs and not overwrite:
                 raise InputError(
                     f"{home / theirs[0]} exists, and dkt did not write it or it has been edited. "
@@ -43,5 +53,5 @@ def staged(path: str | os.PathLike[str], *, overwrite: bool) -> Iterator[Path]:
         raise InputError(f"{path} cannot be written: {error.strerror}. Choose another.") from None
 
 
-def _stamp(file: Path) -> list[int] | None:
-    return [file.stat().st_size, file.stat().st_mtime_ns] if file.is_file() else None
+def _stamp(file: Path) -> list[int]:
+    return [file.stat().st_size, file.stat().st_mtime_ns]

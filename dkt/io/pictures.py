@@ -55,11 +55,11 @@ def list_pictures(
     in the order of their numbers. A clip in a folder that cannot be read is reported and left out.
     """
     names: dict[str, str] = {}
-    taken = set()
+    taken: set[str] = set()
     for given in [inputs] if isinstance(inputs, str | os.PathLike) else inputs:
         for source, name in _media(absolute(given)).items():
             if source not in names:
-                names[source] = source.lstrip("/") if name in taken else name
+                names[source] = _distinct(name, source, taken)
                 taken.add(names[source])
     pictures = []
     for source, name in names.items():
@@ -154,22 +154,26 @@ def picture_size(picture: Picture) -> tuple[int, int]:
     return image_size(picture.source) if picture.frame is None else frame_size(picture.source)
 
 
-def match_pictures(pictures: Sequence[Picture], among: Sequence[Picture]) -> np.ndarray:
+def match_pictures(
+    pictures: Sequence[Picture], among: Sequence[Picture], *, by_number: bool = True
+) -> np.ndarray:
     """Return the place of each picture `among` others, or -1.
 
     Two tools rarely name a picture alike. So pictures match by file, or else by name without
-    case or extension, or else by file name alone, or else, where each side is a single clip, by
-    frame number. A name that fits several pictures matches none.
+    case or extension, or else by folder and file name, or else by file name alone, or else, where
+    each side is a single clip, `by_number` of the frame. A name that fits several pictures matches
+    none.
     """
     keys: list[Callable[[Picture], Hashable]] = [
         lambda picture: (picture.source, picture.frame),
         lambda picture: fold(unquote(picture.stem)),  # As `safe_name` may have written it.
+        lambda picture: (*fold(without_suffix(picture.source)).split("/")[-2:], picture.frame),
         lambda picture: fold(Picture("", picture.frame, picture.name.rpartition("/")[2]).stem),
     ]
     sides = [{_clip_of(picture) for picture in side} for side in (pictures, among)]
     clips = set.union(*sides) - {None}
     unnamed = any(not is_clip(str(clip)) for clip in clips)
-    if all(len(side) == 1 for side in sides) and (unnamed or len(clips) == 2):
+    if by_number and all(len(side) == 1 for side in sides) and (unnamed or len(clips) == 2):
         keys.append(_frame_of)
     places = np.full(len(pictures), -1)
     for key in keys:
@@ -189,6 +193,15 @@ def as_frames(photos: Sequence[Picture]) -> dict[int, Picture]:
     return dict(enumerate(sorted(photos, key=lambda photo: _natural_order(photo.name))))
 
 
+def moment_of(picture: Picture) -> tuple[str, int] | None:
+    """Return the clip and the number of a frame. MOT's folders called ``img1`` count as clips."""
+    if picture.frame is not None:
+        return picture.source, picture.frame
+    folder, _, file = picture.source.rpartition("/")
+    frame = _frame_of(Picture(picture.source, None, file))
+    return (folder, frame) if folder.lower().endswith("/img1") and frame >= 0 else None
+
+
 def is_clip(name: str) -> bool:
     """Whether a file's extension is one of video."""
     return Path(name).suffix.lower() in VIDEO_SUFFIXES
@@ -198,6 +211,15 @@ def without_suffix(name: str) -> str:
     """Return a name without the extension of a photo or clip, if it has one."""
     known = is_clip(name) or name.lower().endswith(SUFFIXES)
     return name.rpartition(".")[0] if known else name
+
+
+def _distinct(name: str, source: str, taken: set[str]) -> str:
+    """Tell namesakes apart, within their subfolder: ``b/car/1.jpg`` becomes ``car/b_1.jpg``."""
+    folder, slash, file = name.rpartition("/")
+    above = source.removesuffix(f"/{name}").split("/")
+    while folder + slash + file in taken:
+        file = f"{above.pop() if above else ''}_{file}"
+    return folder + slash + file
 
 
 def _natural_order(name: str) -> list[str | int]:

@@ -36,3 +36,13 @@ def test_a_failed_export_leaves_nothing(tmp_path):
     with pytest.raises(TypeError):
         export(tmp_path / "out", {"a": "1", "b": None})
     assert not list(tmp_path.iterdir())
+
+
+def test_a_correction_keeps_the_rest_of_its_export(tmp_path):
+    export(tmp_path / "out", {"a.xml": "1", "a.jpg": "1"})
+    (tmp_path / "out/a.xml").write_text("corrected")
+    with pytest.raises(InputError, match="--overwrite"):
+        export(tmp_path / "out", {"b.xml": "2"})
+    assert contents(tmp_path / "out") == {"a.xml": "corrected", "a.jpg": "1"}
+    export(tmp_path / "out", {"b.xml": "2"}, overwrite=True)
+    assert contents(tmp_path / "out") == {"b.xml": "2"}

@@ -78,3 +78,9 @@ def test_pictures_match_across_tools(mine, theirs, expected):
         return [Picture(f"/{root}/{name}", frame, name) for name, frame in pairs]
 
     assert match_pictures(listed("mine", mine), listed("theirs", theirs)).tolist() == expected
+
+
+def test_a_namesake_stays_in_its_subfolder(tmp_path):
+    photos(tmp_path, "a/car/1.png", "a/2.png", "b/car/1.png", "b/2.png")
+    names = [picture.name for picture in list_pictures([tmp_path / "a", tmp_path / "b"])]
+    assert names == ["2.png", "car/1.png", "b_2.png", "car/b_1.png"]

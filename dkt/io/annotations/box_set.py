@@ -40,12 +40,15 @@ class BoxSet:
         Classes that the file lists, which need not have a box.
     nameless
         Whether the file names no class, so that the boxes stand for any class that is asked for.
+    store
+        The detections store that the boxes are from, if any, which has their thresholds.
     """
 
     pictures: Sequence[Picture]
     boxes: pd.DataFrame
     declared: tuple[str, ...] = ()
     nameless: bool = False
+    store: str | None = None
 
     def __post_init__(self) -> None:
         absent = {name: value for name, value in _DEFAULTS.items() if name not in self.boxes}

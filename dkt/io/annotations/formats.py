@@ -23,6 +23,10 @@ from dkt.io.text import read_ascii, some
 
 T = TypeVar("T")
 _LEFT_SIDE = re.compile(r"x|x.?1|x.?min|left|xtl|bbox.?x", re.IGNORECASE)
+_MOT_HEADER = re.compile(
+    r"frame[^,]*,(id|track|track_id),[^,]*,[^,]*,([^,]*width|([^,]*[ _])?w)\b[^,]*,"
+    r"([^,]*height|([^,]*[ _])?h)\b"
+)
 
 READERS: dict[str, Callable[[Request], Labels]] = {
     "voc": voc.read_voc,
@@ -166,7 +170,7 @@ def _format_of_rows(rows: list[list[str]], suffix: str, alone: bool) -> str | No
             return "yolo"
         if all(parse_number(row[1]).is_integer() for row in rows) or len(first) > 6:
             return "mot"
-    if len(first) >= 6 and first[0].startswith("frame") and first[1] in ("id", "track", "track_id"):
+    if _MOT_HEADER.match(",".join(first)):
         return "mot"
     if len(first) == 6 and all(numeric[1:]) and suffix == ".txt":
         return "comp4"

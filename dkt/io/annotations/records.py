@@ -1,6 +1,7 @@
 """What every format's reader is asked and gives back, before any picture has been found."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
@@ -12,6 +13,8 @@ from dkt.io.text import fold, some
 
 NAMELESS = "person"
 """The label of boxes whose file names no class: MOTChallenge's files are of people."""
+
+_SPLIT_ALIASES = {"valid": "val", "validation": "val", "training": "train", "testing": "test"}
 
 
 @dataclass(frozen=True)
@@ -31,12 +34,13 @@ class Request:
         return [f for f in self.files if f == self.path or f.lower().endswith(suffixes)]
 
     def in_split(self, files: Sequence[str]) -> list[str]:
-        """Return the files that have the split in their name, or in that of a folder."""
+        """Return the files that have the split as a word of their name, or of a folder's."""
         if self.split is None:
             return list(files)
-        inside = {file: fold(file[len(self.path) :] or base_name(file)) for file in files}
-        exact = [f for f in files if fold(self.split) in inside[f].rpartition(".")[0].split("/")]
-        if chosen := exact or [file for file in files if fold(self.split) in inside[file]]:
+        split = _words(self.split)
+        inside = {file: file[len(self.path) :] or base_name(file) for file in files}
+        exact = [f for f in files if split in map(_words, inside[f].rpartition(".")[0].split("/"))]
+        if chosen := exact or [file for file in files if split in _words(inside[file])]:
             return chosen
         raise InputError(f"{self.path} has no split {self.split!r}. Its labels: {some(files)}.")
 
@@ -135,3 +139,9 @@ def stem_of(path: str) -> str:
 def folder_of(path: str) -> str:
     """Return the folder that holds a path or URL."""
     return path.rpartition("/")[0]
+
+
+def _words(text: str) -> str:
+    """Return the words and numbers of a name, each between spaces."""
+    words = re.findall(r"[^\W\d_]+|\d+", fold(text))
+    return f" {' '.join(_SPLIT_ALIASES.get(word, word) for word in words)} "

@@ -6,6 +6,7 @@ A line is a class number, then the centre, width and height as fractions of the 
 import logging
 import math
 import re
+from collections import defaultdict
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,6 @@ from dkt.io.annotations.records import (
     base_name,
     folder_of,
     number,
-    stem_of,
     whole_number,
 )
 from dkt.io.images import list_files
@@ -31,7 +31,7 @@ from dkt.io.locations import absolute, is_file, is_folder, list_folder
 from dkt.io.markup import read_yaml
 from dkt.io.pictures import picture_size, without_suffix
 from dkt.io.tables import read_names, read_numbered_rows
-from dkt.io.text import fold, read_ascii, read_text, tidy
+from dkt.io.text import fold, read_ascii, read_text, some, tidy
 
 logger = logging.getLogger(__name__)
 
@@ -57,14 +57,12 @@ def read_yolo(request: Request) -> Labels:
     classes = _classes(settings, where)
     texts = [file for file in request.with_suffix(".txt") if _holds_boxes(file)]
     listed = _listed_images(request, settings, where)
-    if listed is None:
-        texts = _in_split(request, settings, texts)
-    else:
-        texts = [file for file in texts if fold(stem_of(file)) in listed]
+    own = _own_labels(request, listed or [], texts)
+    chosen = set(_in_split(request, settings, texts) if listed is None else own.values())
+    texts = [file for file in texts if file in chosen]
     poses = "kpt_shape" in settings
     entries = [Entry((file[:-4],), boxes=_read_boxes(file, classes, poses)) for file in texts]
-    labelled = {fold(stem_of(file)) for file in texts}
-    entries += [Entry((name,)) for stem, name in (listed or {}).items() if stem not in labelled]
+    entries += [Entry((name,)) for name in listed or [] if name not in own]
     if not classes:
         logger.warning("%s has no data.yaml, obj.names or classes.txt: classes are numbers.", path)
     whole = listed is None and is_folder(path)
@@ -189,16 +187,47 @@ def _split_places(request: Request, settings: dict[str, Any]) -> list[str]:
     ]
 
 
-def _listed_images(request: Request, settings: dict[str, Any], where: str) -> dict[str, str] | None:
-    """Return the split's images by their stems, if a text file lists them."""
+def _listed_images(request: Request, settings: dict[str, Any], where: str) -> list[str] | None:
+    """Return the split's images, if a text file lists them."""
     if request.split is None:
         return None
     places = _split_places(request, settings)
     lists = [_near(where, place) for place in places if place.lower().endswith(".txt")]
     if not places:
-        lists = [file for file in request.files if fold(base_name(file)) == f"{request.split}.txt"]
+        wanted = fold(f"{request.split}.txt")
+        lists = [file for file in request.files if fold(base_name(file)) == wanted]
     names = [name for file in lists for name in read_names(file)]
-    return {fold(without_suffix(base_name(name))): name for name in names} if lists else None
+    return list(dict.fromkeys(names)) if lists else None
+
+
+def _own_labels(request: Request, images: list[str], texts: list[str]) -> dict[str, str]:
+    """Return the text file of each listed image that has one: that whose path ends alike."""
+    folders = {part for f in request.files for part in _steps(f.removeprefix(request.path))[1:]}
+    namesakes: dict[str, dict[str, list[str]]] = defaultdict(dict)
+    for file in texts:
+        steps = _steps((file.removeprefix(request.path) or base_name(file))[:-4])
+        namesakes[steps[0]][file] = steps
+    own = {}
+    for image in images:
+        steps = _steps(without_suffix(image))
+        moved = folders.isdisjoint(steps[1:2])  # The list was written for other folders.
+        gaps = {
+            file: abs(len(its) - len(steps))
+            for file, its in namesakes[steps[0]].items()
+            if moved or its[: len(steps)] == steps[: len(its)]
+        }
+        best = [file for file, gap in gaps.items() if gap == min(gaps.values())]
+        if len(best) > 1:
+            raise InputError(f"{image} could go with any of {some(best)}. List it with its folder.")
+        if best:
+            own[image] = best[0]
+    return own
+
+
+def _steps(path: str) -> list[str]:
+    """Return a file's name and its folders, upwards, less those that part images from labels."""
+    name, *folders = re.split(r"[/\\]", fold(path))[::-1]
+    return [name, *(part for part in folders if part not in ("", ".", "..", "images", "labels"))]
 
 
 def _in_split(request: Request, settings: dict[str, Any], texts: list[str]) -> list[str]:

@@ -10,6 +10,7 @@ from PIL import Image
 from dkt.boxes import CORNERS
 from dkt.errors import InputError
 from dkt.io.annotations.formats import read_boxes
+from dkt.io.annotations.records import Request
 from tests.io.annotations.samples import (
     SCENE,
     coco,
@@ -339,3 +340,35 @@ def test_five_real_exports_hold_the_same_boxes(data, name):
     # The other exports copied VOC's numbers, which count from 1.
     tolerance = 1 if name == "voc" else 0.01
     np.testing.assert_allclose([b[2:] for b in first], [b[2:] for b in second], atol=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("sides", "frame", "corners"),
+    [
+        ("x1,y1,x2,y2", 1, [10, 10, 20, 30]),
+        ("x,y,w,h", 0, [9, 9, 29, 39]),
+        ("bb_left,bb_top,bb_width,bb_height", 0, [9, 9, 29, 39]),
+    ],
+)
+def test_a_table_with_tracks_is_mot_only_if_it_has_sizes(tmp_path, sides, frame, corners):
+    write(tmp_path, {"t.csv": f"frame,id,{sides},conf\n1,1,10,10,20,30,0.9\n"})
+    found = read_boxes(tmp_path / "t.csv", need_images=False)
+    assert (found.pictures[0].frame, found.boxes[CORNERS].iloc[0].tolist()) == (frame, corners)
+
+
+@pytest.mark.parametrize(("split", "count"), [("a", 1), ("b", 2), ("empty", 0)])
+def test_a_yolo_list_tells_namesakes_apart(tmp_path, split, count):
+    line, folders = "0 .5 .5 .2 .2\n", ["a", "b", "empty"]
+    files = {"labels/a/1.txt": line, "labels/b/1.txt": 2 * line}
+    files["data.yaml"] = "val: val.txt\nnames: [car]\n"
+    files["val.txt"] = f"./images/{split}/1.jpg\n"
+    write(tmp_path, files | each("images/{}/1.jpg", stems=folders))
+    found = read_boxes(tmp_path / "data.yaml", split="val")
+    assert [picture.source for picture in found.pictures] == [f"{tmp_path}/images/{split}/1.jpg"]
+    assert len(found.boxes) == count
+
+
+def test_a_split_is_a_whole_word():
+    files = ["/d/train/oval_1.xml", "/d/valid/2.xml", "/d/trainval.json", "/d/all_test2017.json"]
+    for split, place in ("train", 0), ("val", 1), ("trainval", 2), ("test", 3), ("Test2017", 3):
+        assert Request("/d", files, split).in_split(files) == [files[place]]
