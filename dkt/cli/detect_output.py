@@ -31,6 +31,7 @@ def print_results(results: "pd.DataFrame") -> None:
 def print_study(results: "pd.DataFrame", run: Path) -> None:
     """Print a run's results, its three conditions, the speeds, and where its files are."""
     from dkt.io.tables import read_table
+    from dkt.io.text import safe_name
 
     print_results(results)
     columns = dict.fromkeys(["class", "condition", "verdict", "finding"], ())
@@ -49,4 +50,5 @@ def print_study(results: "pd.DataFrame", run: Path) -> None:
             line += f" and the mentor {times['mentor']:,.0f} ms, {ratio:.1f} times as long"
         print(f"{line}.\n")
     print(f"Results: {run / 'results.csv'}\nReport:  {run / 'report.html'}")
-    print(f"Models:  {', '.join(map(str, sorted(run.glob('models/apprentice/[!.]*'))))}")
+    models = (run / "models/apprentice" / safe_name(label) for label in results["class"].unique())
+    print(f"Models:  {', '.join(map(str, models))}")

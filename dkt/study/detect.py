@@ -7,11 +7,10 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import get_args
 
-import numpy as np
 import pandas as pd
 
 from dkt.cluster.plans import Plan, admit, is_dry_run
-from dkt.detect.apprentice.box_files import Boxes, read_boxes
+from dkt.detect.apprentice.box_files import Boxes, apart_from, read_boxes
 from dkt.detect.apprentice.lessons import Comparisons, teach
 from dkt.detect.apprentice.mentors import Mentors, Teacher, assign_mentors, models_of
 from dkt.detect.apprentice.parsing import Scan, plan_parse
@@ -20,9 +19,10 @@ from dkt.detect.apprentice.pool import (
     is_url_list,
     report_overlap,
     weakly_labelled,
+    without_test_groups,
     without_test_pictures,
 )
-from dkt.detect.apprentice.splits import hold_out
+from dkt.detect.apprentice.splits import hold_out, hold_out_pool
 from dkt.detect.apprentice.teaching import MOST_ADDED, Course
 from dkt.detect.model.detector import Kind
 from dkt.detect.training.train import plan_training
@@ -163,12 +163,15 @@ def run_detect_study(
         queries=queries,
         uploaded_after=uploaded_after,
     )
+    others = [*course.labelled.pictures, *(truth.pictures if truth else ())]
+    teachers = [teacher.bind(pictures, others) for teacher in teachers]
     course, pictures, held = _split(course, names, pictures, truth)
     admit(run, *_plans(course, comparisons, teachers, names, untaught, pictures, held))
     record_run(run, "detect", settings)
 
     report_overlap(course.labelled.pictures, held.pictures, course.folder / "looks")
     pictures = without_test_pictures(pictures, held.pictures, course.folder / "looks")
+    pictures = without_test_groups(pictures, held.pictures, course.groups)
     pools = {name: weakly_labelled(pictures, name) for name in names}
     teachers, lessons = teach(course, comparisons, teachers, pools)
     save_models(run, lessons, overwrite=overwrite)
@@ -192,22 +195,20 @@ def _split(
     """Return what to learn from, the pool, and what to measure on, with no picture in two."""
     labelled = course.labelled
     if test is None and not labelled.pictures:
-        kept, test = hold_out(BoxSet(pool, pd.DataFrame()), course.groups, course.seed)
+        kept, held = hold_out_pool(pool, course.groups)
         logger.info(
             "There are no labels, so %d of the pool's pictures are held out, to measure agreement "
             "with the mentor.",
-            len(test.pictures),
+            len(held),
         )
-        return course, list(kept.pictures), test
+        return course, kept, BoxSet(held, pd.DataFrame())
     if test is None:
         studied = concatenate([labelled.of_class(name) for name in names])
         labelled, test = hold_out(studied, course.groups, course.seed)
         logger.info("There is no --test, so %d labelled pictures are held out.", len(test.pictures))
-    tested = {(picture.source, picture.frame) for picture in test.pictures}
-    apart = np.array([(p.source, p.frame) not in tested for p in labelled.pictures], bool)
-    if not apart.all():
-        logger.warning("Left out %d labelled pictures that are test pictures too.", (~apart).sum())
-    labelled = labelled.take(np.flatnonzero(apart))
+    given, labelled = len(labelled.pictures), apart_from(labelled, test.pictures)
+    if shared := given - len(labelled.pictures):
+        logger.warning("Left out %d labelled pictures that are test pictures too.", shared)
     for name in names:
         if (
             course.labelled.pictures

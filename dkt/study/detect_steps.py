@@ -1,7 +1,6 @@
 """The single steps of `dkt detect`: train, predict and evaluate."""
 
 import logging
-import math
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -11,8 +10,8 @@ from typing import get_args
 import pandas as pd
 
 from dkt.cluster.plans import admit
-from dkt.detect.apprentice.box_files import Boxes, is_store, read_boxes, renamed
-from dkt.detect.apprentice.evaluation import RESULT_COLUMNS, accuracy
+from dkt.detect.apprentice.box_files import Boxes, are_other_files, read_boxes, renamed
+from dkt.detect.apprentice.evaluation import RESULT_COLUMNS, accuracy, as_truth
 from dkt.detect.apprentice.extending import train_extended
 from dkt.detect.apprentice.mentors import (
     MentorLike,
@@ -31,8 +30,8 @@ from dkt.errors import InputError
 from dkt.io.annotations.box_set import BoxSet, concatenate
 from dkt.io.annotations.formats import WRITERS, write_boxes
 from dkt.io.drawing import write_drawn
-from dkt.io.locations import Location
-from dkt.io.outputs import staged
+from dkt.io.locations import Location, absolute
+from dkt.io.outputs import refuse_output_over_inputs, staged
 from dkt.io.pictures import EVERY_FRAME, match_pictures
 from dkt.io.tables import write_table
 from dkt.io.text import fold, safe_name, some
@@ -103,12 +102,14 @@ def train_detectors(
         preset=preset,
         seed=seed,
     )
-    found = [renamed(read_boxes(source), rename or {}) for source in sources]
+    extensions = [read_boxes(source) for source in sources]
+    found = [renamed(boxes, rename or {}) for boxes in extensions]
     everything = concatenate([course.labelled, *found])
     nameless = course.labelled.nameless or any(boxes.nameless for boxes in found)
     names = resolve_classes(classes, replace(everything, nameless=nameless))
     paths = {name: out if len(names) == 1 else out / safe_name(name) for name in names}
     for path in paths.values():
+        refuse_output_over_inputs(path, [boxes.store for boxes in (course.labelled, *found)])
         check_replaceable(path, DETECTOR, overwrite=overwrite)
     given = {
         name: [boxes.of_class(name, required=False) for boxes in (course.labelled, *found)]
@@ -116,9 +117,9 @@ def train_detectors(
     }
     admit(out, *(plan_training(concatenate(given[name]), name, kind) for name in names))
     detectors = {}
-    for name, (labels, *additions) in given.items():
-        extensions = zip(sources, additions, strict=True)
-        detectors[name] = train_extended(replace(course, labelled=labels), name, kind, extensions)
+    for name, (labels, *_) in given.items():
+        own = replace(course, labelled=labels)
+        detectors[name] = train_extended(own, name, kind, extensions, rename or {})
         detectors[name].save(paths[name], overwrite=overwrite)
     return detectors
 
@@ -164,6 +165,8 @@ def predict_boxes(
     out, scan = Path(out), Scan(min_size, max_size, fast)
     out_format = (out_format or _FORMAT_OF_SUFFIX.get(out.suffix.lower(), "zarr")).lower()
     check_choice("--out-format", out_format, ["zarr", *WRITERS])
+    for output in filter(None, (out, draw)):
+        refuse_output_over_inputs(output, [model, *one_or_more(inputs)])
     if out_format == "zarr":
         check_replaceable(out, DETECTIONS, overwrite=overwrite)
     if (names := listed(classes)) == ["all"]:
@@ -189,10 +192,11 @@ def predict_boxes(
         for name in (*boxes.declared, *boxes.classes)
     }
     found = concatenate(answers)
-    sure = found.where(~(found.boxes["score"] < found.boxes["label"].map(thresholds).astype(float)))
+    lowest = found.boxes["label"].map(thresholds).astype(float)
+    sure = found.where(~(found.boxes["score"] < lowest))
     written = found if threshold is None else sure
     if out_format in _LABEL_FORMATS:
-        written = replace(sure, boxes=sure.boxes.assign(score=math.nan))
+        written = as_truth(found, lowest)
     if out_format == "zarr":
         settings = {
             "models": {
@@ -206,6 +210,7 @@ def predict_boxes(
         write_detections(
             written, out, thresholds=thresholds, settings=settings, overwrite=overwrite
         )
+        written = replace(written, store=absolute(out))
     else:
         write_boxes(written, out, out_format, overwrite=overwrite)
     if draw is not None:
@@ -231,25 +236,21 @@ def evaluate_detections(
     ``"all"`` `classes` are those that both have. A labelled picture without detections counts as
     one on which nothing was found. `labels`, `split`, `frames` and `format` narrow `truth`.
     """
+    if out is not None:
+        refuse_output_over_inputs(out, [detections, truth, labels])
     known = read_boxes(
         truth, labels=labels, split=split, frames=frames, format=format, need_images=False
     )
     reference = None if isinstance(truth, BoxSet) else labels or truth
     found = renamed(read_boxes(detections, need_images=False, reference=reference), rename or {})
-    unseen = int((match_pictures(known.pictures, found.pictures) < 0).sum())
-    if found.pictures and unseen == len(known.pictures):
-        raise InputError(
-            f"The detections are on other pictures ({some(found.pictures, 2)}) than the labels "
-            f"({some(known.pictures, 2)}). Check the paths and --frames."
-        )
-    if unseen and not isinstance(detections, BoxSet) and is_store(detections):
+    _check_pictures(found, known)
+    if known.boxes["score"].notna().any():
         logger.warning(
-            "%d of %d labelled pictures were not parsed, so their objects count as missed. "
-            "--frames narrows the labels.",
-            *(unseen, len(known.pictures)),
+            "The labels have scores, as detections do, and all count as true however low. "
+            "Check that the detections are given first, and the labels second."
         )
+    own = sorted({*found.declared, *found.classes})
     if listed(classes) == ["all"] and not found.nameless:
-        own = sorted({*found.declared, *found.classes})
         shared = [name for name in own if fold(name) in map(fold, known.classes)]
         if own and not (shared or (known.nameless and len(own) == 1)):
             raise InputError(
@@ -257,14 +258,47 @@ def evaluate_detections(
                 "Choose with --class, or map the names with --rename THEIRS=YOURS."
             )
         classes = shared or own or classes
+    names = resolve_classes(classes, known)
+    if not found.nameless and (lacking := [n for n in names if fold(n) not in map(fold, own)]):
+        logger.warning(
+            "The detections have no %s, so its AP is 0. They have %s; --rename maps names.",
+            *(some(lacking), some(own) or "no box"),
+        )
     tables = [
         accuracy(found.of_class(name, required=False), known.of_class(name)).assign(
             **{"class": name, "method": "detections", "variant": "default", "split": "test"}
         )
-        for name in resolve_classes(classes, known)
+        for name in names
     ]
     results = pd.concat(tables, ignore_index=True)[RESULT_COLUMNS]
     if out is not None:
         with staged(out, overwrite=overwrite) as target:
             write_table(results, target)
     return results
+
+
+def _check_pictures(found: BoxSet, known: BoxSet) -> None:
+    """Refuse detections on other pictures than the labels', and warn if only some may be."""
+    places = match_pictures(known.pictures, found.pictures)
+    pairs = [(p, found.pictures[n]) for p, n in zip(known.pictures, places, strict=True) if n >= 0]
+    differing = [pair for pair in pairs if are_other_files(*pair)]
+    other_clip = any(
+        ours.frame is not None and fold(Path(ours.source).stem) != fold(Path(theirs.source).stem)
+        for ours, theirs in differing
+    )
+    if found.pictures and (other_clip or not pairs):
+        raise InputError(
+            f"The detections are on other pictures ({some(found.pictures, 2)}) than the labels "
+            f"({some(known.pictures, 2)}). Check the paths and --frames."
+        )
+    if differing:
+        logger.warning(
+            "%d pictures are paired by name although their files differ, such as %s and %s.",
+            *(len(differing), *(picture.source for picture in differing[0])),
+        )
+    if found.store and (unseen := len(known.pictures) - len(pairs)):
+        logger.warning(
+            "%d of %d labelled pictures were not parsed, so their objects count as missed. "
+            "--frames narrows the labels.",
+            *(unseen, len(known.pictures)),
+        )

@@ -1,14 +1,16 @@
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pandas as pd
 import pytest
 
+from dkt.detect.apprentice import extending
 from dkt.detect.apprentice.box_files import read_boxes
 from dkt.errors import InputError
 from dkt.io.pictures import list_pictures
-from dkt.store.detections import read_thresholds
+from dkt.store.detections import read_thresholds, write_detections
 from dkt.study.detect_steps import evaluate_detections, predict_boxes, train_detectors
-from tests.detect.apprentice.signs import find_named, find_plates, signs_in, write_clip
+from tests.detect.apprentice.signs import box_set, find_named, find_plates, signs_in, write_clip
 
 NAMED = {"classes": "sign", "rename": {"plate": "sign", "corner": "sign"}}
 
@@ -77,7 +79,58 @@ def test_a_threshold_that_nothing_passes_is_explained(tmp_path):
         train_detectors("sign", tmp_path / "model", extend=tmp_path / "found", threshold=2)
 
 
-def test_predict_does_not_replace_a_users_folder(tmp_path):
-    signs_in(tmp_path / "signs", 1, 0)
-    with pytest.raises(InputError, match="--overwrite"):
-        predict_boxes(find_plates, tmp_path / "signs", tmp_path / "signs")
+@pytest.mark.parametrize("out", ["mine", "mine/signs"])
+def test_an_output_never_replaces_an_input(tmp_path, out):
+    signs, out = tmp_path / "mine/signs", tmp_path / out
+    truth = signs_in(signs, 1, 0)
+    for options in {"out": out}, {"out": out, "out_format": "yolo"}, {"draw": out}:
+        with pytest.raises(InputError, match="holds the input"):
+            predict_boxes(find_plates, signs, **{"out": tmp_path / "a"} | options, overwrite=True)
+    with pytest.raises(InputError, match="holds the input"):
+        evaluate_detections(truth, signs, out, overwrite=True)
+
+
+def test_evaluating_another_clip_is_refused(tmp_path):
+    clips = write_clip(tmp_path / "mon.mp4", 2), write_clip(tmp_path / "fri.mp4", 3)
+    with pytest.raises(InputError, match="on other pictures"):
+        evaluate_detections(*(box_set(list_pictures(c), [(0, 0, 0, 9, 9, 1)]) for c in clips))
+
+
+def test_doubtful_evaluations_are_reported(tmp_path, caplog):
+    truth, others = signs_in(tmp_path / "signs", 1, 0), signs_in(tmp_path / "others", 1, 1)
+    plates = box_set(others.pictures, [(0, 0, 0, 9, 9, 0.5)], "plate")
+    evaluate_detections(plates, truth, classes="sign")
+    assert "have no sign, so its AP is 0. They have plate" in caplog.text
+    assert "their files differ" in caplog.text
+    assert "The labels have scores" not in caplog.text
+    evaluate_detections(plates, plates)
+    assert "The labels have scores" in caplog.text
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """Stands in for training, and keeps what it was given."""
+    monkeypatch.setattr(extending, "train", Mock())
+    return extending.train
+
+
+@pytest.mark.parametrize("score", [0.9, float("nan")])
+def test_a_source_of_another_class_is_no_background(tmp_path, trained, score):
+    pictures = signs_in(tmp_path / "pool", 2, 0).pictures
+    cars = box_set(pictures[:1], [(0, 0, 0, 30, 30, score)], "car")
+    people = box_set(pictures[1:], [(0, 0, 0, 30, 30, 0.9)], "person")
+    train_detectors("person", tmp_path / "model", extend=[cars, people], preset="paper")
+    course, _, _, extension = trained.call_args.args
+    assert (course.labelled.pictures, extension.pictures) == ((), pictures[1:])
+
+
+@pytest.mark.parametrize(("name", "rename"), [("Car", {}), ("auto", {"car": "auto"})])
+def test_a_store_keeps_its_threshold_when_renamed_or_narrowed(tmp_path, trained, name, rename):
+    pictures = signs_in(tmp_path / "pool", 3, 0).pictures
+    found = box_set(pictures, [(n, 0, 0, 30, 30, s) for n, s in enumerate([0.9, 0.6, 0.9])], "car")
+    write_detections(found, tmp_path / "found", thresholds={"car": 0.8}, settings={})
+    narrowed = read_boxes(tmp_path / "found", frames=slice(2))
+    train_detectors(name, tmp_path / "model", extend=narrowed, rename=rename, preset="paper")
+    assert trained.call_args.args[3].pictures == pictures[:1]
+    with pytest.raises(InputError, match="no splits"):
+        read_boxes(tmp_path / "found", split="val")

@@ -1,13 +1,17 @@
 """Boxes wherever they are: in memory, in a detections store, or in another tool's files."""
 
+import filecmp
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
+import numpy as np
+
+from dkt.errors import InputError
 from dkt.io.annotations import formats
-from dkt.io.annotations.box_set import BoxSet
-from dkt.io.locations import Location
-from dkt.io.pictures import EVERY_FRAME, Picture, match_pictures, select_frames
+from dkt.io.annotations.box_set import BoxSet, concatenate
+from dkt.io.locations import Location, absolute
+from dkt.io.pictures import EVERY_FRAME, Picture, match_pictures, moment_of, select_frames
 from dkt.io.text import fold
 from dkt.store.detections import read_detections, read_thresholds
 from dkt.store.groups import format_name
@@ -55,22 +59,47 @@ def read_boxes(
                 need_images=need_images,
                 reference=reference,
             )
-        source = read_detections(source)
+        source = replace(read_detections(source), store=absolute(source))
+    if labels or split or format:
+        raise InputError(
+            f"{source.store or source} has its own boxes and no splits. Narrow it by frames "
+            "alone, without the options for labels, split and format."
+        )
     return source.take(select_frames(source.pictures, frames))
 
 
-def covered(found: BoxSet, pictures: Sequence[Picture]) -> BoxSet:
-    """Return those of `pictures` that detections made elsewhere name, with their boxes.
+def covered(found: BoxSet, pictures: Sequence[Picture], *, by_number: bool = True) -> BoxSet:
+    """Return those of `pictures` that detections made elsewhere name, with their boxes."""
+    places = _places(found, pictures, by_number=by_number)
+    same = [number for number in np.argsort(places) if places[number] >= 0]
+    return replace(found.take(same), pictures=[pictures[place] for place in places[same]])
 
-    Two folders often both hold a ``0001.jpg``, so a name does not count if its file is another.
+
+def bound(found: BoxSet, pool: Sequence[Picture], others: Sequence[Picture]) -> BoxSet:
+    """Put detections made elsewhere on the pool's pictures and clips, and the rest on `others`.
+
+    The rest need a name that fits: any two clips have frames of the same number.
     """
-    places = match_pictures(found.pictures, pictures)
-    same = [
-        number
-        for number, (theirs, place) in enumerate(zip(found.pictures, places, strict=True))
-        if place >= 0 and not _are_other_files(theirs, pictures[place])
-    ]
-    return found.take(same).on(pictures).take(sorted(places[same]))
+    clips = {moment[0] for picture in pool if (moment := moment_of(picture))}
+    near = [picture for picture in others if (moment := moment_of(picture)) and moment[0] in clips]
+    first = _once([*pool, *near])
+    second = _once([*first, *others])[len(first) :]
+    ours, theirs = ({PurePosixPath(p.source).parent.name for p in side} for side in (first, second))
+    only_ours, only_theirs = ours - theirs, theirs - ours
+    folders = [PurePosixPath(picture.name).parent.name for picture in found.pictures]
+    mine = found.take(n for n, folder in enumerate(folders) if folder not in only_theirs)
+    used = {mine.pictures[n] for n in np.flatnonzero(_places(mine, first) >= 0)}
+    rest = found.take(
+        n for n, p in enumerate(found.pictures) if p not in used and folders[n] not in only_ours
+    )
+    both = concatenate([covered(mine, first), covered(rest, second, by_number=False)])
+    return replace(found, pictures=both.pictures, boxes=both.boxes)
+
+
+def apart_from(found: BoxSet, pictures: Sequence[Picture]) -> BoxSet:
+    """Return the pictures that are not among `pictures`, with their boxes."""
+    known = {(picture.source, picture.frame) for picture in pictures}
+    return found.take(n for n, p in enumerate(found.pictures) if (p.source, p.frame) not in known)
 
 
 def renamed(found: BoxSet, renames: Mapping[str, str]) -> BoxSet:
@@ -81,9 +110,9 @@ def renamed(found: BoxSet, renames: Mapping[str, str]) -> BoxSet:
     return replace(found, boxes=boxes, declared=tuple(dict.fromkeys(names.values())))
 
 
-def stored_thresholds(source: Boxes) -> dict[str, float]:
+def stored_thresholds(found: BoxSet) -> dict[str, float]:
     """Return the operating threshold of each class, which only a store has."""
-    return {} if isinstance(source, BoxSet) or not is_store(source) else read_thresholds(source)
+    return read_thresholds(found.store) if found.store and is_store(found.store) else {}
 
 
 def is_store(source: Location) -> bool:
@@ -91,9 +120,22 @@ def is_store(source: Location) -> bool:
     return format_name(Path(source)) is not None
 
 
-def _are_other_files(first: Picture, second: Picture) -> bool:
-    """Whether both files are here and differ in size. A still may stand for a clip's frame."""
+def are_other_files(first: Picture, second: Picture) -> bool:
+    """Whether both files are here and differ. A still may stand for a clip's frame."""
     paths = Path(first.source), Path(second.source)
     if first.frame != second.frame or paths[0] == paths[1] or not all(map(Path.is_file, paths)):
         return False
-    return paths[0].stat().st_size != paths[1].stat().st_size
+    return not filecmp.cmp(*paths, shallow=False)
+
+
+def _places(found: BoxSet, pictures: Sequence[Picture], *, by_number: bool = True) -> np.ndarray:
+    """Two folders often both hold a ``0001.jpg``, so a name does not count for another file."""
+    places = match_pictures(found.pictures, pictures, by_number=by_number)
+    for number, place in enumerate(places):
+        if place >= 0 and are_other_files(found.pictures[number], pictures[place]):
+            places[number] = -1
+    return places
+
+
+def _once(pictures: Sequence[Picture]) -> list[Picture]:
+    return list({(picture.source, picture.frame): picture for picture in pictures}.values())

@@ -40,7 +40,7 @@ def agreement(found: BoxSet, mentors_truth: BoxSet) -> pd.DataFrame:
     return _rows({"agreement50": voc2007_ap(precision_recall(matches))}, matches.positives)
 
 
-def as_truth(found: BoxSet, threshold: float) -> BoxSet:
+def as_truth(found: BoxSet, threshold: float | pd.Series) -> BoxSet:
     """Return a mentor's boxes from `threshold` up, as if they were labels."""
     sure = found.where(~(found.boxes["score"] < threshold))
     return replace(sure, boxes=sure.boxes.assign(score=np.nan))

@@ -1,12 +1,12 @@
 """Training on labels and on detections that were made earlier."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dkt.detect.apprentice.box_files import Boxes, covered, is_store, stored_thresholds
-from dkt.detect.apprentice.mentors import assign_mentors
+from dkt.detect.apprentice.box_files import apart_from, covered, renamed
+from dkt.detect.apprentice.mentors import Teacher, assign_mentors, open_mentor
 from dkt.detect.apprentice.parsing import Scan
 from dkt.detect.apprentice.teaching import (
     Course,
@@ -15,54 +15,64 @@ from dkt.detect.apprentice.teaching import (
     select_boxes,
     train,
 )
-from dkt.detect.apprentice.thresholds import neutral, without_labels
+from dkt.detect.apprentice.thresholds import without_labels
 from dkt.detect.model.detector import Detector, Kind
 from dkt.io.annotations.box_set import BoxSet, concatenate
+from dkt.io.text import fold, some
 from dkt.store.detections import DETECTIONS
 
 logger = logging.getLogger(__name__)
 
 
 def train_extended(
-    course: Course, label: str, kind: Kind, extensions: Iterable[tuple[Boxes, BoxSet]]
+    course: Course, label: str, kind: Kind, sources: Sequence[BoxSet], renames: Mapping[str, str]
 ) -> Detector:
-    """Train one class. Each of `extensions` is a source, and its boxes of that class.
+    """Train one class on the labelled set and on `sources`, which have their own class names.
 
-    Boxes among which none has a score have been reviewed, and so count as labels. Their pictures
-    without a box are then background.
+    A source in which no box has a score has been reviewed, and so counts as labels. If it knows
+    the class, its pictures without a box are background.
     """
     scored, labels = [], course.labelled
-    for source, found in extensions:
-        if found.boxes["score"].notna().any():
-            scored.append((source, found))
-        else:
-            known = {(picture.source, picture.frame) for picture in labels.pictures}
-            new = [n for n, p in enumerate(found.pictures) if (p.source, p.frame) not in known]
-            labels = concatenate([labels, found.take(new)])
+    for source in sources:
+        whole = renamed(source, renames)
+        found = whole.of_class(label, required=False)
+        if whole.boxes["score"].notna().any() or (whole.store and whole.boxes.empty):
+            scored += [] if found.boxes.empty else [(source, found)]
+        elif not found.boxes.empty or fold(label) in map(fold, whole.declared):
+            labels = concatenate([labels, apart_from(found, labels.pictures)])
     reviewed = replace(course, labelled=labels)
     added = []
     for source, found in scored:
-        stated = stored_thresholds(source).get(label, neutral(found.boxes["score"].to_numpy()))
-        fallback = without_labels(found, stated)
-        threshold = choose_threshold(course, label, _on_labelled(course, source, found), fallback)
+        (teacher,) = open_mentor(source, renames)
+        fallback = without_labels(found, teacher.threshold(label, found))
+        on_labelled = _on_labelled(course, teacher, source.store, found)
+        threshold = choose_threshold(course, label, on_labelled, fallback)
         added.append(select_boxes(reviewed, found, threshold.score).extension())
     return train(reviewed, label, kind, concatenate(added) if added else None)
 
 
-def _on_labelled(course: Course, source: Boxes, found: BoxSet) -> BoxSet | None:
+def _on_labelled(
+    course: Course, teacher: Teacher, store: str | None, found: BoxSet
+) -> BoxSet | None:
     """The boxes of whatever made `found` on the labelled set: among them, or from a new parse."""
     if course.threshold is not None or course.labelled.boxes.empty:
         return None
-    if (among := covered(found, course.labelled.pictures)).pictures:
+    if (among := covered(found, course.labelled.pictures, by_number=False)).pictures:
         return among
-    if isinstance(source, BoxSet) or not is_store(source):
+    if store is None:
         return None
-    settings = DETECTIONS.check(Path(source))["settings"]
+    settings = DETECTIONS.check(Path(store))["settings"]
     (label,) = found.declared
-    model = settings.get("models", {}).get(label, "")
-    # A data file is never a reason to import code, so module:function is not run again.
-    if not (model.startswith("hf:") or (Path(model).is_absolute() and Path(model).exists())):
+    stored = settings.get("models", {})
+    models = {own: stored[own] for own in teacher.own_names(label, stored)}
+    if not models or not all(map(_may_run, models.values())):
         return None
-    logger.info("%s parses the labelled set, to choose the threshold.", model)
-    teachers = assign_mentors({label: model}, [label], settings["rename"])
-    return parse_labelled(replace(course, scan=Scan(**settings["scan"])), teachers)
+    logger.info("%s parses the labelled set, to choose the threshold.", some(set(models.values())))
+    teachers = assign_mentors(models, list(models), settings["rename"])
+    parsed = parse_labelled(replace(course, scan=Scan(**settings["scan"])), teachers)
+    return parsed and renamed(parsed, dict.fromkeys(models, label))
+
+
+def _may_run(model: str) -> bool:
+    """A data file is never a reason to import code, so module:function is not run again."""
+    return model.startswith("hf:") or (Path(model).is_absolute() and Path(model).exists())

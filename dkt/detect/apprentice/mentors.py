@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from dkt.boxes import CORNERS, areas
-from dkt.detect.apprentice.box_files import covered, read_boxes, stored_thresholds
+from dkt.detect.apprentice.box_files import bound, covered, read_boxes, stored_thresholds
 from dkt.detect.apprentice.parsing import Model, Scan, parse
 from dkt.detect.apprentice.plugins import Mentor, from_callable, from_hugging_face, from_module
 from dkt.detect.apprentice.thresholds import neutral
@@ -70,14 +70,24 @@ class Teacher:
 
     def knows(self, name: str) -> bool:
         """Say whether it can find a class of the user's."""
-        return self.labels is None or fold(name) in map(fold, map(self._renamed, self.labels))
+        return self.labels is None or bool(self.own_names(name, self.labels))
+
+    def own_names(self, name: str, among: Iterable[str]) -> list[str]:
+        """Return those of its own class names that stand for a class of the user's."""
+        return [own for own in among if fold(self._renamed(own)) == fold(name)]
 
     def threshold(self, name: str, found: BoxSet) -> float:
         """Return its operating threshold for a class, or else one that suits its scores `found`."""
         if isinstance(self.model, Detector):
             return self.model.threshold
-        stored = [t for own, t in self.thresholds.items() if fold(self._renamed(own)) == fold(name)]
-        return stored[0] if stored else neutral(found.boxes["score"].to_numpy())
+        own = self.own_names(name, self.thresholds)
+        return self.thresholds[own[0]] if own else neutral(found.boxes["score"].to_numpy())
+
+    def bind(self, pool: Sequence[Picture], others: Sequence[Picture]) -> "Teacher":
+        """Settle which of a study's pictures its detections are on, if they were made elsewhere."""
+        if not isinstance(self.model, BoxSet):
+            return self
+        return replace(self, model=bound(self.model, pool, others))
 
     def translate(self, found: BoxSet) -> BoxSet:
         """Return its boxes of the classes that it answers for, under the user's names."""
@@ -108,7 +118,9 @@ class Teacher:
 def open_mentor(mentor: MentorLike, renames: Mapping[str, str]) -> list[Teacher]:
     """Open anything that ``--mentor`` takes. A folder of dkt's detectors gives one for each."""
     folded = _PUBLISHED_NAMES | {fold(theirs): ours for theirs, ours in renames.items()}
-    if isinstance(mentor, Detector | BoxSet):
+    if isinstance(mentor, BoxSet):
+        return [Teacher(repr(mentor), mentor, renames=folded, thresholds=stored_thresholds(mentor))]
+    if isinstance(mentor, Detector):
         return [Teacher(repr(mentor), mentor, renames=folded)]
     if not isinstance(mentor, str | os.PathLike):
         plugin = from_callable(mentor)
@@ -131,7 +143,7 @@ def open_mentor(mentor: MentorLike, renames: Mapping[str, str]) -> list[Teacher]
     if inside := sorted(item for item in path.glob("*") if format_name(item) == DETECTOR.name):
         return [Teacher(absolute(item), load_detector(item), renames=folded) for item in inside]
     boxes = read_boxes(name, need_images=False)
-    return [Teacher(name, boxes, renames=folded, thresholds=stored_thresholds(name))]
+    return [Teacher(name, boxes, renames=folded, thresholds=stored_thresholds(boxes))]
 
 
 def assign_mentors(
@@ -162,15 +174,22 @@ def teacher_of(detector: Detector) -> Teacher:
 def consult(
     teachers: Sequence[Teacher], pictures: Sequence[Picture], folder: Path, scan: Scan, *, name: str
 ) -> list[BoxSet]:
-    """Return each teacher's boxes on the `pictures` that it could see. All share one decode."""
-    models = models_of(teachers)
-    parsed = iter(parse(models, pictures, folder, scan, name=name) if models else ())
-    return [
-        teacher.translate(
-            covered(teacher.model, pictures) if isinstance(teacher.model, BoxSet) else next(parsed)
-        )
-        for teacher in teachers
-    ]
+    """Return each teacher's boxes on the `pictures` that it could see.
+
+    dkt's detectors share one pass. Any other model has its own, so it is not redone with them.
+    """
+    detectors = [model for model in models_of(teachers) if isinstance(model, Detector)]
+    shared = iter(parse(detectors, pictures, folder, scan, name=name) if detectors else ())
+    answers = []
+    for teacher in teachers:
+        if isinstance(teacher.model, Detector):
+            found = next(shared)
+        elif isinstance(teacher.model, BoxSet):
+            found = covered(teacher.model, pictures)
+        else:
+            (found,) = parse([teacher.model], pictures, folder, scan, name=name)
+        answers.append(teacher.translate(found))
+    return answers
 
 
 def consult_all(

@@ -1,6 +1,6 @@
 """Detectors that dkt did not make: Hugging Face models, and users' own code."""
 
-import importlib
+import importlib.util
 import inspect
 import sys
 from collections.abc import Callable, Mapping
@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from pickle import PicklingError
+from types import ModuleType
 from typing import Any, Protocol
 
 import cloudpickle
 import numpy as np
 
 from dkt.boxes import areas, clip
-from dkt.cluster.fingerprints import fingerprint
+from dkt.cluster.fingerprints import file_identity, fingerprint
 from dkt.errors import InputError
 
 _LOWEST_PROBABILITY = 0.02
@@ -80,18 +81,20 @@ def from_callable(mentor: Mentor) -> Plugin:
 def from_module(name: str) -> Plugin:
     """Wrap ``module:function`` or ``file.py:function``. A class is made once on each worker."""
     module, _, attribute = name.rpartition(":")
-    folder = Path.cwd()
-    if module.endswith(".py"):
-        folder, module = Path(module).absolute().parent, Path(module).stem
+    folder = str(Path.cwd())
+    if module.endswith(".py") or Path(module).name != module:
+        file = Path(module.removesuffix(".py") + ".py").absolute()
+        folder, module = str(file.parent), str(file)
     try:
-        source = _source_of(_import(str(folder), module, attribute))
-    except (ImportError, AttributeError) as error:
+        source = found.read_bytes() if (found := _file_of(folder, module)) else None
+        _, definition = _import(folder, module, attribute, source)
+    except (ImportError, AttributeError, OSError, SyntaxError, ValueError) as error:
         raise InputError(
-            f"The mentor {name} cannot be imported: {error}. Give module:function, for a module "
-            "that is installed or in this folder."
+            f"The mentor {name} cannot be imported: {error}. Give file.py:function, or "
+            "module:function for a module that is installed or in this folder."
         ) from None
-    load = partial(_load_attribute, str(folder), module, attribute)
-    return Plugin(name, fingerprint(module, attribute, source), load)
+    load = partial(_load_attribute, folder, module, attribute, source)
+    return Plugin(name, fingerprint(module, attribute, source, definition), load)
 
 
 def from_hugging_face(name: str) -> Plugin:
@@ -111,12 +114,15 @@ def from_hugging_face(name: str) -> Plugin:
         raise InputError(f"{name} cannot be loaded: {cause} Check its name.") from None
     if type(config) not in MODEL_FOR_OBJECT_DETECTION_MAPPING:
         raise InputError(f"{name} is no object detector. Try hf:facebook/detr-resnet-50.")
-    digest = fingerprint(model, config.to_json_string(), config._commit_hash)
-    return Plugin(name, digest, partial(_load_network, model), tuple(config.id2label.values()))
+    files = [file_identity(file) for file in sorted(Path(model).glob("*")) if file.is_file()]
+    digest = fingerprint(model, config.to_json_string(), config._commit_hash, *files)
+    load = partial(_load_network, model, digest)
+    return Plugin(name, digest, load, tuple(config.id2label.values()))
 
 
 @cache
-def _load_network(model: str) -> Mentor:
+def _load_network(model: str, _digest: str) -> Mentor:
+    """Load a network, and again if its digest has changed."""
     import torch
     from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
@@ -136,22 +142,49 @@ def _load_network(model: str) -> Mentor:
 
 
 @cache
-def _load_attribute(folder: str, module: str, attribute: str) -> Mentor:
-    mentor = _import(folder, module, attribute)
+def _load_attribute(folder: str, module: str, attribute: str, source: bytes | None) -> Mentor:
+    mentor, _ = _import(folder, module, attribute, source)
     return mentor() if inspect.isclass(mentor) else mentor
 
 
-def _import(folder: str, module: str, attribute: str) -> Any:
-    if folder not in sys.path:
-        sys.path.append(folder)
-    found = getattr(importlib.import_module(module), attribute)
+@cache
+def _import(folder: str, module: str, attribute: str, source: bytes | None) -> tuple[Any, bytes]:
+    """Return a mentor, and the file that defines it as it was then."""
+    file = _file_of(folder, module)
+    if file is None or source is None:
+        found = getattr(importlib.import_module(module), attribute)
+    else:
+        found = getattr(_run(module, file, source), attribute)
     if not callable(found):
         raise AttributeError(f"{attribute} is not a function")
-    return found
+    return found, _source_of(found)
+
+
+def _file_of(folder: str, module: str) -> Path | None:
+    """Return the Python file of a module or path, and let it import from `folder`."""
+    if folder not in sys.path:
+        sys.path.append(folder)
+    if module.endswith(".py"):
+        return Path(module)
+    spec = None if module == "__main__" else importlib.util.find_spec(module)
+    return Path(spec.origin) if spec and spec.origin and spec.origin.endswith(".py") else None
+
+
+@cache
+def _run(module: str, file: Path, source: bytes) -> ModuleType:
+    """Run `source` under a name of its own, as Python reuses a namesake or an earlier version."""
+    loaded = ModuleType(f"_dkt_mentor_{fingerprint(file, source)}")
+    loaded.__file__ = str(file)
+    if not module.endswith(".py"):
+        loaded.__package__ = module if file.stem == "__init__" else module.rpartition(".")[0]
+    sys.modules[loaded.__name__] = loaded
+    exec(compile(source, file, "exec"), vars(loaded))
+    return loaded
 
 
 def _source_of(mentor: Any) -> bytes:
     """The file that defines a mentor, so that an edit leads to a new parse."""
+    mentor = inspect.unwrap(mentor.func if isinstance(mentor, partial) else mentor)
     with suppress(TypeError, OSError):
         defined = mentor if inspect.isroutine(mentor) or inspect.isclass(mentor) else type(mentor)
         return Path(inspect.getfile(defined)).read_bytes()

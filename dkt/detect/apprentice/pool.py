@@ -14,13 +14,14 @@ import pandas as pd
 from dkt.cluster.plans import Plan, admit
 from dkt.cluster.progress import Progress
 from dkt.detect.apprentice.looks import find_copies
+from dkt.detect.apprentice.splits import Groups, group_of
 from dkt.detect.apprentice.units import picture_key
 from dkt.errors import InputError
 from dkt.io.annotations.formats import read_boxes
 from dkt.io.download import LIST_SUFFIXES, Link, Manners, download, read_links
 from dkt.io.images import open_binary
-from dkt.io.locations import Location, absolute
-from dkt.io.pictures import Picture, list_pictures
+from dkt.io.locations import Location, absolute, is_folder
+from dkt.io.pictures import Picture, list_pictures, moment_of
 from dkt.io.tables import write_table
 from dkt.io.text import fold, some
 
@@ -91,29 +92,45 @@ def without_test_pictures(
     pool: Sequence[Picture], test: Sequence[Picture], folder: Path
 ) -> list[Picture]:
     """Leave out frames between a clip's first and last test frame, and copies of test pictures."""
-    identify = cache(_clip_identity)
-    spans = defaultdict(list)
-    for picture in test:
-        if picture.frame is not None:
-            spans[identify(picture.source)].append(picture.frame)
-    ranges = {clip: range(min(frames), max(frames) + 1) for clip, frames in spans.items()}
-    inside = {
-        picture_key(picture)
-        for picture in pool
-        if picture.frame is not None and picture.frame in ranges.get(identify(picture.source), ())
-    }
-    pool = _leave_out(pool, inside, "lie within the test frames' range")
+    pool = _leave_out(pool, _within_range(pool, test), "lie within the test frames' range")
     return _leave_out(pool, _copies(pool, test, folder), "duplicate test pictures")
 
 
+def without_test_groups(
+    pool: Sequence[Picture], test: Sequence[Picture], groups: Groups
+) -> list[Picture]:
+    """Leave out the pictures that share a group with a test picture."""
+    tested = {group_of(picture, groups) for picture in test} - {None}
+    keys = {picture_key(picture) for picture in pool if group_of(picture, groups) in tested}
+    return _leave_out(pool, keys, "are in a group with test pictures")
+
+
 def report_overlap(labelled: Sequence[Picture], test: Sequence[Picture], folder: Path) -> None:
-    """Warn of labelled pictures that are copies of test pictures."""
-    keys = _copies(labelled, test, folder)
-    if copies := [picture for picture in labelled if picture_key(picture) in keys]:
-        logger.warning(
-            "%d labelled pictures duplicate test pictures, which flatters the results: %s.",
-            *(len(copies), some(copies)),
-        )
+    """Warn of labelled pictures that lie among the test frames, or are copies of test pictures."""
+    overlaps = {
+        "lie within the test frames' range": _within_range(labelled, test),
+        "duplicate test pictures": _copies(labelled, test, folder),
+    }
+    for cause, keys in overlaps.items():
+        if shared := [picture for picture in labelled if picture_key(picture) in keys]:
+            logger.warning(
+                "%d labelled pictures %s, which flatters the results: %s.",
+                *(len(shared), cause, some(shared)),
+            )
+
+
+def _within_range(pictures: Sequence[Picture], test: Sequence[Picture]) -> set[str]:
+    """The keys of the frames between the first and last test frame of their clip, or of a copy."""
+    identify = cache(_clip_identity)
+    spans = defaultdict(list)
+    for clip, frame in filter(None, map(moment_of, test)):
+        spans[identify(clip)].append(frame)
+    ranges = {clip: range(min(frames), max(frames) + 1) for clip, frames in spans.items()}
+    return {
+        picture_key(picture)
+        for picture in pictures
+        if (moment := moment_of(picture)) and moment[1] in ranges.get(identify(moment[0]), ())
+    }
 
 
 def _copies(pictures: Sequence[Picture], test: Sequence[Picture], folder: Path) -> set[str]:
@@ -172,6 +189,8 @@ def _photos_and_frames(pictures: Sequence[Picture]) -> tuple[list[Picture], list
 
 def _clip_identity(source: str) -> tuple[int, int]:
     """A clip's size and a checksum of its start, which a link or a copy shares."""
+    if is_folder(source):
+        source = list_pictures(source)[0].source
     with open_binary(source) as file:
         return zlib.crc32(file.read(2**20)), file.seek(0, os.SEEK_END)
 

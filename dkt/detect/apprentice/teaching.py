@@ -12,6 +12,7 @@ import pandas as pd
 
 from dkt.boxes import CORNERS
 from dkt.cluster.fingerprints import fingerprint
+from dkt.detect.apprentice.box_files import apart_from
 from dkt.detect.apprentice.mentors import Teacher, consult, consult_all, teacher_of
 from dkt.detect.apprentice.parsing import Scan
 from dkt.detect.apprentice.selection import Selection, select
@@ -158,10 +159,9 @@ def choose_threshold(
 
 def select_boxes(course: Course, found: BoxSet, threshold: float) -> Selection:
     """Choose what to add from one class's boxes. Pictures that have labels keep those alone."""
-    labelled = {(picture.source, picture.frame) for picture in course.labelled.pictures}
-    places = [n for n, p in enumerate(found.pictures) if (p.source, p.frame) not in labelled]
+    unlabelled = apart_from(found, course.labelled.pictures)
     looks, thin = course.folder / "looks", not course.paper
-    selection = select(found.take(places), threshold, looks, most=course.max_added, thin=thin)
+    selection = select(unlabelled, threshold, looks, most=course.max_added, thin=thin)
     (label,) = found.declared
     message = (
         f"{label}: {len(selection.added):,} boxes are added, of {selection.passing:,} that score "

@@ -2,19 +2,21 @@ import sys
 import threading
 from dataclasses import replace
 from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 from dkt.boxes import CORNERS
+from dkt.detect.apprentice.box_files import bound
 from dkt.detect.apprentice.mentors import assign_mentors, consult, fit_scale
 from dkt.detect.apprentice.parsing import Scan
 from dkt.detect.apprentice.plugins import from_callable, from_hugging_face, from_module
 from dkt.detect.model.detector import Detector
 from dkt.errors import InputError
 from dkt.io.annotations.formats import write_boxes
-from dkt.io.pictures import list_pictures
-from tests.detect.apprentice.signs import find_plates, signs_in
+from dkt.io.pictures import Picture, list_pictures
+from tests.detect.apprentice.signs import box_set, find_plates, photos, signs_in
 from tests.detect.pictures import random_component
 
 FRAME = np.zeros((20, 30, 3), np.uint8)
@@ -123,3 +125,67 @@ def test_pictures_are_enlarged_only_for_a_pool_of_small_objects(data, tmp_path):
     distant = list_pictures(data / "pets2009/video.avi", slice(140, 200, 20))
     assert fit_scale(teacher, distant, tmp_path).model.finest_level == -10
     assert fit_scale(teacher, signs_in(tmp_path / "signs", 2, 0).pictures, tmp_path) is teacher
+
+
+def write_mentor(file, score):
+    file.parent.mkdir(exist_ok=True)
+    file.write_text(
+        "import numpy as np\n@np.errstate(all='ignore')\n"
+        f"def detect(frame):\n    return [[1, 1, 9, 9]], [{score}]\n"
+    )
+
+
+@pytest.mark.parametrize("name", ["edited_mentor", "edited_mentor.py", "./edited_mentor"])
+def test_an_edited_mentor_runs_its_new_code(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.chdir(tmp_path)
+    fingerprints = set()
+    for score in 0.1, 0.9:
+        write_mentor(tmp_path / "edited_mentor.py", score)
+        plugin = from_module(f"{name}:detect")
+        fingerprints.add(plugin.fingerprint)
+        assert plugin.find(FRAME)[1].tolist() == [score]
+    assert len(fingerprints) == 2
+
+
+def test_files_of_one_name_are_mentors_with_parses_of_their_own(signs, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    mentors = {name: f"{tmp_path / name}/mentor.py:detect" for name in "ab"}
+    write_mentor(tmp_path / "a/mentor.py", 0.25)
+    write_mentor(tmp_path / "b/mentor.py", 0.75)
+    answers = ask(mentors, ["a", "b"], signs.pictures, tmp_path / "work")
+    assert [set(found.boxes["score"]) for found in answers] == [{0.25}, {0.75}]
+    monkeypatch.setattr("dkt.detect.apprentice.parsing.find", None)
+    (again,) = ask({"a": mentors["a"]}, ["a"], signs.pictures, tmp_path / "work")
+    assert again.boxes.equals(answers[0].boxes)
+
+
+def test_new_weights_in_a_folder_change_the_fingerprint(tmp_path, monkeypatch):
+    config = Mock(to_json_string=str, _commit_hash=None, id2label={})
+    library = Mock(MODEL_FOR_OBJECT_DETECTION_MAPPING=[type(config)])
+    library.AutoConfig.from_pretrained.return_value = config
+    monkeypatch.setitem(sys.modules, "transformers", library)
+    (tmp_path / "model.safetensors").write_text("old")
+    before = from_hugging_face(f"hf:{tmp_path}").fingerprint
+    (tmp_path / "model.safetensors").write_text("newer")
+    assert from_hugging_face(f"hf:{tmp_path}").fingerprint != before
+
+
+def test_detections_go_to_the_pool_first_and_elsewhere_only_by_name():
+    def frames(clip):
+        return [Picture(f"/{clip}", number, clip) for number in range(4)]
+
+    def places(named, pool, others):
+        found = box_set(named, [(n, 0, 0, 1, 1, n) for n in range(len(named))])
+        result = bound(found, pool, others)
+        return {result.pictures[box.picture].source for box in result.boxes.itertuples()}, result
+
+    monday, friday = frames("mon.mp4"), frames("fri.mp4")
+    pool, stills = ([Picture(f"/{f}/0001.jpg", None, "0001.jpg")] for f in ("pool", "stills"))
+    for others in friday, stills:
+        assert places(frames("det"), monday[2:], others)[0] == {"/mon.mp4"}
+    assert list(places(frames("det"), monday[:2], monday[2:])[1].pictures) == monday
+    rows = photos("stills/0001.jpg", "pool/0001.jpg")
+    assert places(rows[1:], pool, stills)[0] == {"/pool/0001.jpg"}
+    assert places(rows[:1], pool, stills)[0] == {"/stills/0001.jpg"}
+    assert places(rows, pool, stills)[1].boxes["score"].tolist() == [1, 0]

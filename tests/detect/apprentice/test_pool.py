@@ -8,6 +8,7 @@ from dkt.detect.apprentice.pool import (
     gather_pool,
     report_overlap,
     weakly_labelled,
+    without_test_groups,
     without_test_pictures,
 )
 from dkt.errors import InputError
@@ -86,3 +87,21 @@ def test_a_split_of_a_data_set_can_be_the_pool(tmp_path):
     (lists / "spare.txt").write_text("001\n")
     pool = gather_pool([tmp_path / "voc"], tmp_path / "web", frames=EVERY_FRAME, split="spare")
     assert [picture.stem for picture in pool] == ["001"]
+
+
+def test_labelled_frames_among_the_test_frames_are_reported(tmp_path, caplog):
+    clip = write_clip(tmp_path / "clip.mp4", 6)
+    labelled = list_pictures(shutil.copy(clip, tmp_path / "copy.mp4"), slice(0, 6, 2))
+    report_overlap(labelled, list_pictures(clip, slice(1, 6, 2)), tmp_path / "work")
+    assert "2 labelled pictures lie within the test frames' range" in caplog.text
+
+
+def test_photos_within_the_test_range_of_a_sequence_are_left_out(tmp_path):
+    signs_in(tmp_path / "img1", 6, 0)
+    pool = list_pictures(tmp_path / "img1")
+    assert without_test_pictures(pool, [pool[2], pool[5]], tmp_path / "work") == pool[:2]
+
+
+def test_the_pool_loses_the_groups_of_the_test_pictures():
+    pool, groups = photos("north/1.jpg", "south/1.jpg", "2.jpg"), {"north": "a", "south": "b"}
+    assert without_test_groups(pool, photos("south/9.jpg", "9.jpg"), groups) == pool[::2]

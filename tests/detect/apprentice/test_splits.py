@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dkt.detect.apprentice.splits import assign_folds, hold_out, read_groups
+from dkt.detect.apprentice.splits import assign_folds, hold_out, hold_out_pool, read_groups
 from dkt.errors import InputError
 from dkt.io.pictures import Picture
 from tests.detect.apprentice.signs import box_set, photos
@@ -38,3 +38,16 @@ def test_groups_of_files_and_folders_stay_together(tmp_path):
 def test_one_picture_cannot_be_split():
     with pytest.raises(InputError, match="Nothing can be held out"):
         hold_out(box_set(photos("a.jpg"), []), {}, 0)
+
+
+def test_numbered_photos_in_img1_are_a_clip():
+    pictures = photos(*(f"img1/{number:06}.jpg" for number in range(1, 21)))
+    assert list(hold_out(box_set(pictures, []), {}, 0)[1].pictures) == pictures[16:]
+    assert hold_out_pool(pictures, {}) == (pictures[:16], pictures[16:])
+
+
+@pytest.mark.parametrize(("pool", "unit"), [(photos(*map(str, range(201))), 1), (frames(21, 5), 5)])
+def test_a_pool_that_grows_keeps_its_split(pool, unit):
+    before, after = (set(hold_out_pool(part, {})[1]) for part in (pool[:-unit], pool))
+    assert len(before) == (len(pool) - unit) / 5
+    assert len(before ^ after) <= 2 * unit
