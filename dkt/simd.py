@@ -164,8 +164,8 @@ def four_totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
             return builder.fadd(*(builder.shuffle_vector(left, right, pick) for pick in picks))
 
         interleaved = [0, 8, 1, 9, 4, 12, 5, 13]
-        pairs = fold(*args[:2], interleaved, 2), fold(*args[2:], interleaved, 2)
-        halves = fold(*pairs, [0, 1, 8, 9, 4, 5, 12, 13], 2)
+        pairs = [fold(args[first], args[first + 1], interleaved, 2) for first in (0, 2)]
+        halves = fold(pairs[0], pairs[1], [0, 1, 8, 9, 4, 5, 12, 13], 2)
         return fold(halves, halves, list(range(LANES)), 4)
 
     return _vector(_vector, _vector, _vector, _vector), emit

@@ -151,7 +151,7 @@ class Classifier:
     def _weights(self) -> StoredWeights:
         return StoredWeights(self.path, self._fingerprint, self._linear.bias)
 
-    def _listed(self, inputs: Any) -> Sequence[Any]:
+    def _listed(self, inputs: Any) -> Sequence[Any] | np.ndarray:
         if not isinstance(self._encoder, ImageEncoder):
             rows, width = np.atleast_2d(inputs), self._linear.weights.shape[1]
             if rows.shape[1:] != (width,) or rows.dtype.kind not in "fiub":
@@ -165,7 +165,7 @@ class Classifier:
         is_one = isinstance(inputs, np.ndarray) and inputs.shape[2:] in ((), (3,))
         return [inputs] if is_one or isinstance(inputs, str | Path) else list(inputs)
 
-    def _encode(self, items: Sequence[Any]) -> np.ndarray:
+    def _encode(self, items: Sequence[Any] | np.ndarray) -> np.ndarray:
         if isinstance(self._encoder, ImageEncoder):
             items = [_as_rgb(item, self._encoder.side) for item in items]
         return self._encoder.encode(items) if self._encoder else np.asarray(items)

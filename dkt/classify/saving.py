@@ -66,12 +66,11 @@ def read_parts(path: Path) -> tuple[Linear, Catalogue]:
     linear = Linear(
         root["weights"].values, root["bias"].values, blocks, root["validation_error"].values
     )
+    kinds, names = (root[name].values.astype(object) for name in ("kind", "name"))
     stacked = {name: read_group(path, f"transfer/{name}") for name in transfer.attrs["stacked"]}
     return linear, Catalogue(
         Facts.from_datasets(lambda name: read_group(path, f"knowledge/{name}".rstrip("/"))),
-        Table(
-            *(root[name].values.astype(object) for name in ("kind", "name")), root["target"].values
-        ),
+        Table(kinds, names, root["target"].values),
         Statistics(*(transfer[field.name].values for field in fields(Statistics))),
         transfer["sample"].values,
         transfer["sample_label"].values,

@@ -18,6 +18,7 @@ from dkt.classify.transfer.catalogue import Catalogue
 from dkt.classify.transfer.methods import Method
 from dkt.classify.transfer.ranking import best_classes, lots
 from dkt.classify.transfer.scores import Scores
+from dkt.cluster.dispatch import LARGE_GRAPHS
 from dkt.cluster.plans import Plan, resources, seconds_of
 from dkt.cluster.progress import Progress
 from dkt.store.classifiers import weight_chunks
@@ -95,7 +96,7 @@ def gather(array: da.Array) -> np.ndarray:
     step = _TASKS_A_CORE * available.workers * available.threads
     progress, done = Progress("score", "rows", len(array)), 0
     result = np.empty(array.shape, array.dtype)
-    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}):
+    with dask.config.set(LARGE_GRAPHS):
         for start in range(0, array.numblocks[0], step):
             part = array.blocks[start : start + step].compute()
             result[done : (done := done + len(part))] = part

@@ -58,7 +58,8 @@ class Recipe:
         if preset not in ("default", "paper"):
             raise InputError(f"There is no preset {preset!r}. Omit --preset, or give paper.")
         given = {name: v for name, v in asdict(training or Training()).items() if v is not None}
-        settings = replace(PAPER if preset == "paper" else Training(), **given | {"seed": seed})
+        settings = replace(PAPER if preset == "paper" else Training(), **given)
+        settings = replace(settings, seed=seed)
         return cls(knowledge or Knowledge(), settings, preset == "paper", transfer, overwrite)
 
     def plans(

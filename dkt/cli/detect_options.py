@@ -113,7 +113,8 @@ def extend(
 ) -> "list[Boxes]":
     """Read the sets that extend the labelled one."""
     narrowing = extend_labels, extend_split, extend_frames, extend_format
-    sets = [narrowed("--extend", source, *narrowing) for source in extend or [None]]
+    sources: list[str | None] = [*extend] if extend else [None]
+    sets = [narrowed("--extend", source, *narrowing) for source in sources]
     return [boxes for boxes in sets if boxes is not None]
 
 

@@ -19,6 +19,9 @@ from dkt.cluster.workers import POLL_SECONDS, live_workers
 TASKS_A_THREAD = 8
 FEWEST_TASKS = 64
 
+LARGE_GRAPHS = {"distributed.admin.large-graph-warning-threshold": "1GB"}
+"""Dask's settings for graphs that carry a bounded amount of data, such as text, on purpose."""
+
 
 def dispatch(
     client: Client, name: str, function: Callable[[Any], Any], arguments: Sequence[Any]
@@ -43,7 +46,9 @@ def dispatch(
                 threads = sum(worker["nthreads"] for worker in live_workers(client).values())
                 wave = max(FEWEST_TASKS, TASKS_A_THREAD * threads)
                 bag = _bag(label, token, arguments[submitted : submitted + wave])
-                for future in futures_of(client.persist(bag, optimize_graph=False)):
+                with dask.config.set(LARGE_GRAPHS):
+                    futures = futures_of(client.persist(bag, optimize_graph=False))
+                for future in futures:
                     running[future] = submitted + future.key[1]
                     future.add_done_callback(finished.put)
                 submitted += bag.npartitions

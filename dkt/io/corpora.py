@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain, groupby, islice
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 import fsspec
 
@@ -94,7 +94,7 @@ def _documents(
 ) -> Iterator[Document]:
     start = head.decode("utf-8-sig", "replace").lstrip()
     if re.match(r"(<\?xml[^>]*>\s*)?<mediawiki", start):
-        return _wiki_articles(text.buffer, file)
+        return _wiki_articles(cast(IO[bytes], text.buffer), file)
     if re.match(r'\[\s*[{"]', start):
         raise InputError(f"{file} is a JSON list. Write it as JSON Lines, one record a line.")
     lines = iter(partial(text.readline, MAX_RECORD), "")

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from dkt.errors import InputError
 from dkt.io.tables import parse_number, read_names, read_rows
 from dkt.io.text import fold, some, tidy
 
-Table = Path | pd.DataFrame
+Table: TypeAlias = Path | pd.DataFrame
 IsClass = Callable[[str], bool]
 
 _AWA_MATRICES = ("predicate-matrix-continuous.txt", "predicate-matrix-binary.txt")

@@ -88,7 +88,7 @@ def bound(found: BoxSet, pool: Sequence[Picture], others: Sequence[Picture]) -> 
     only_ours, only_theirs = ours - theirs, theirs - ours
     folders = [PurePosixPath(picture.name).parent.name for picture in found.pictures]
     mine = found.take(n for n, folder in enumerate(folders) if folder not in only_theirs)
-    used = {mine.pictures[n] for n in np.flatnonzero(_places(mine, first) >= 0)}
+    used = {mine.pictures[n] for n in np.flatnonzero(_places(mine, first) >= 0).tolist()}
     rest = found.take(
         n for n, p in enumerate(found.pictures) if p not in used and folders[n] not in only_ours
     )

@@ -247,9 +247,9 @@ def _pairs(mentors: Mentors) -> list[tuple[str | None, MentorLike]]:
     """Return each mentor with the class that it is named for, if any."""
     if isinstance(mentors, Mapping):
         return list(mentors.items())
-    several = isinstance(mentors, Sequence) and not isinstance(mentors, str)
+    listed = [mentors] if isinstance(mentors, str) or not isinstance(mentors, Sequence) else mentors
     pairs: list[tuple[str | None, MentorLike]] = []
-    for mentor in mentors if several else [mentors]:
+    for mentor in listed:
         if isinstance(mentor, str) and "=" in mentor and not Path(mentor).exists():
             name, _, rest = mentor.partition("=")
             pairs.append((name, os.path.expanduser(rest)))  # noqa: PTH111 - Path would bend URLs

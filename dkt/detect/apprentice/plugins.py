@@ -10,7 +10,7 @@ from functools import cache, partial
 from pathlib import Path
 from pickle import PicklingError
 from types import ModuleType
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import cloudpickle
 import numpy as np
@@ -115,7 +115,7 @@ def from_hugging_face(name: str) -> Plugin:
     if type(config) not in MODEL_FOR_OBJECT_DETECTION_MAPPING:
         raise InputError(f"{name} is no object detector. Try hf:facebook/detr-resnet-50.")
     files = [file_identity(file) for file in sorted(Path(model).glob("*")) if file.is_file()]
-    digest = fingerprint(model, config.to_json_string(), config._commit_hash, *files)
+    digest = fingerprint(model, config.to_json_string(), *files)
     load = partial(_load_network, model, digest)
     return Plugin(name, digest, load, tuple(config.id2label.values()))
 
@@ -144,7 +144,7 @@ def _load_network(model: str, _digest: str) -> Mentor:
 @cache
 def _load_attribute(folder: str, module: str, attribute: str, source: bytes | None) -> Mentor:
     mentor, _ = _import(folder, module, attribute, source)
-    return mentor() if inspect.isclass(mentor) else mentor
+    return cast(Mentor, mentor() if inspect.isclass(mentor) else mentor)
 
 
 @cache

@@ -81,7 +81,8 @@ def drop_repeats(
     """
     by_left = np.argsort(boxes[:, 0])
     lefts = boxes[by_left, 0]
-    open_, kept = np.ones(len(boxes), bool), []
+    open_ = np.ones(len(boxes), bool)
+    kept: list[int] = []
     for row, box in enumerate(boxes):
         if not open_[row]:
             continue

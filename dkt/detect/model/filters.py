@@ -63,10 +63,10 @@ def _respond_near(
     rows, runs = features.shape[0], features.shape[1] // LANES + 1
     wanted = np.zeros((runs, rows), np.bool_)
     for i in range(len(ys)):
-        run = np.uintp((xs[i] - REACH) // LANES)
+        first = np.uintp((xs[i] - REACH) // LANES)
         for step in range(2 * REACH + 1):
-            y = np.uintp(ys[i] - REACH + step)
-            wanted[run, y] = wanted[run + np.uintp(1), y] = True
+            row = np.uintp(ys[i] - REACH + step)
+            wanted[first, row] = wanted[first + np.uintp(1), row] = True
     response = np.empty((rows, runs * LANES), np.float32)
     sums = np.empty(LANES, np.float32)
     for run in range(runs):
@@ -139,7 +139,7 @@ def _cutoff(scores: np.ndarray, count: int) -> float:
     for score in scores:
         low, high = min(low, score), max(high, score)
     for _ in range(10):
-        middle, reached = np.float32((low + high) / 2), 0
+        middle, reached = float(np.float32((low + high) / 2)), 0
         for i in range(len(scores)):
             reached += scores[i] >= middle
         low, high = (middle, high) if reached >= count else (low, middle)

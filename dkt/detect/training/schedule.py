@@ -97,4 +97,5 @@ def _shuffled(batches: Batches, rng: np.random.Generator) -> Batches:
 
 def _first(batches: Batches, pictures: float) -> Batches:
     """Return the fewest batches from the front that hold so many pictures."""
-    return batches[: np.searchsorted(np.cumsum([len(batch) for batch in batches]), pictures) + 1]
+    held = np.cumsum([len(batch) for batch in batches])
+    return batches[: int(np.searchsorted(held, pictures)) + 1]

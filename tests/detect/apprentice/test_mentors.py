@@ -161,7 +161,7 @@ def test_files_of_one_name_are_mentors_with_parses_of_their_own(signs, tmp_path,
 
 
 def test_new_weights_in_a_folder_change_the_fingerprint(tmp_path, monkeypatch):
-    config = Mock(to_json_string=str, _commit_hash=None, id2label={})
+    config = Mock(to_json_string=str, id2label={})
     library = Mock(MODEL_FOR_OBJECT_DETECTION_MAPPING=[type(config)])
     library.AutoConfig.from_pretrained.return_value = config
     monkeypatch.setitem(sys.modules, "transformers", library)

@@ -1,0 +1,42 @@
+"""The demo, and the notebooks on its data."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pandas as pd
+import pytest
+from nbclient import NotebookClient
+
+NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    command = [sys.executable, "-m", "dkt", "demo"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return folder / "dkt-demo", done.stdout
+
+
+def test_both_halves_learn(demo):
+    out, printed = demo
+    errors = pd.read_csv(out / "classify/run/results.csv").query("metric == 'top1-error'")
+    errors = errors.query("variant == 'default'").set_index(["setting", "method"])["value"]
+    assert errors["sharing", "one-vs-all"] < 25
+    assert errors["zero-shot", "combined"] < 50  # chance is 67
+    agreement = pd.read_csv(out / "detect/run/results.csv").query("metric == 'agreement50'")
+    assert agreement.set_index("method")["value"]["apprentice"] > 60
+    assert (out / "detect/apprentice.mp4").stat().st_size
+    assert all(words in printed for words in ("Zero-shot", "agreement", "times as long"))
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_runs_and_shows_a_figure(demo, path):
+    notebook = nbformat.read(path, as_version=4)
+    NotebookClient(notebook, resources={"metadata": {"path": demo[0].parent}}).execute()
+    nbformat.write(notebook, demo[0].parent / path.name)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert any("image/png" in output.get("data", {}) for output in outputs)
