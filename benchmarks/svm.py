@@ -61,7 +61,9 @@ def main() -> None:
                 "NumPy minibatch hinge": lambda: minibatch_hinge(x, signs),
                 "SGDClassifier": lambda: SGDClassifier(**sgd).partial_fit(x, rare, classes),
                 "dask-ml Incremental": lambda: Incremental(SGDClassifier(**sgd)).fit(
-                    da.from_array(x, (1024, -1), name=False), rare, classes=classes
+                    da.from_array(x, (1024, -1), name=False),
+                    da.from_array(rare, 1024),
+                    classes=classes,
                 ),
             },
             repeats=2,
