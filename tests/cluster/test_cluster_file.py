@@ -1,5 +1,4 @@
 import shlex
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -119,5 +118,11 @@ def test_mistakes_are_named(text, message):
 
 
 def test_ctrl_c_still_interrupts():
-    read(PLAIN)
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    code = """
+import signal
+from dkt.cluster.cluster_file import _job_type
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
+_job_type("slurm")
+print(signal.getsignal(signal.SIGINT) is signal.default_int_handler)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "True\n"
