@@ -80,8 +80,9 @@ def hold_out_pool(pool: Sequence[Picture], groups: Groups) -> tuple[list[Picture
     for places in sorted(whole, key=lambda places: fingerprint(pool[places[0]].name)):
         if len(held) + len(places) / 2 <= len(pool) / _PARTS:
             held.update(places)
-    smallest = min(whole, key=len)
-    held = held or set(smallest)
+    if not held:
+        smallest = min(whole, key=len)
+        held.update(smallest)
     if len(held) == len(pool):
         raise InputError(_TOO_FEW)
     return [p for n, p in enumerate(pool) if n not in held], [pool[n] for n in sorted(held)]
