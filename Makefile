@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test test-all lint lock
+.PHONY: demo test test-all lint lock bench
 
 demo: $(READY)
 	$(BIN)/dkt demo
@@ -18,6 +18,14 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: $(READY)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --target .venv/peers --no-deps \
+		dask-glm==0.4.0 dask-ml==2025.1.0 faiss-cpu==1.16.1 multipledispatch==1.0.0 \
+		pyarrow==27.0.0 sparse==0.19.3
+	for topic in features svm detection; do \
+		PYTHONPATH=.venv/peers $(BIN)/python -m benchmarks.$$topic || exit; \
+	done
 
 lock: $(READY)
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
