@@ -53,7 +53,9 @@ class Run:
             (self.control / kind).mkdir()
         data = [f"{folder}/" for folder in (root, inputs) if folder]
         watch = {"root": str(root), "data": data, "stage": stage, "poison": poison}
-        self.environment = os.environ | {
+        # An earlier test's Dask cluster leaves its malloc settings in this process's environment.
+        clean = {name: text for name, text in os.environ.items() if not name.startswith("MALLOC_")}
+        self.environment = clean | {
             "PYTHONPATH": os.pathsep.join([str(Path(__file__).parent / "hooks"), str(REPOSITORY)]),
             "FAULTS_CONTROL": str(self.control),
             "FAULTS_WATCH": json.dumps(watch),
