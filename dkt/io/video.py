@@ -26,6 +26,11 @@ from dkt.io.locations import version_of
 
 logger = logging.getLogger(__name__)
 
+# Before version 19, PyAV refuses a clip whose metadata is not UTF-8, unless told otherwise.
+_ANY_METADATA: dict[str, Any] = (
+    {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
+)
+
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".ogv"),
     *(".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".vob", ".mxf", ".dav"),
@@ -86,7 +91,7 @@ def _open(source: str) -> Iterator[av.VideoStream]:
     try:
         with (
             open_binary(source) as file,
-            av.open(file, "r", container_options=options, metadata_errors="ignore") as clip,
+            av.open(file, "r", container_options=options, **_ANY_METADATA) as clip,
         ):
             stream = clip.streams.best("video")
             if not isinstance(stream, av.VideoStream) or stream.codec_context is None:

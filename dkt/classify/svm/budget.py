@@ -12,7 +12,7 @@ from dkt.store.features import CHUNK_ROWS
 
 LARGEST_PASS = 320 * 2**20  # bytes of weights
 SMALLEST_PASS = 96  # columns
-LARGEST_BLOCK = 448 * 2**20  # bytes
+LARGEST_BLOCK = 224 * 2**20  # bytes: larger ones fill the pipeline late, smaller send more weights
 LONGEST_BLOCK = 512  # batches: the list of a block's rows goes through the scheduler
 WEIGHT_COPIES = 1.5  # on a worker: all the groups may wait there, while some are in transit
 ROUND_SECONDS = 120
