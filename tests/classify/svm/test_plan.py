@@ -13,11 +13,19 @@ def plan_the_paper():
     return plan_training(1_260_000, BLOCKS, classes=1000, columns=5000, settings=PAPER)
 
 
-@pytest.mark.parametrize("gigabytes", [0.7, 1, 2, 3])
+@pytest.mark.parametrize("gigabytes", [0.7, 1, 1.5, 2])
 def test_blocks_and_passes_follow_the_memory_limit(gigabytes):
     with dry_run(Resources(2, 1, int(gigabytes * 1e9))):
         (plan,) = plan_the_paper()
     assert 0.6 < (WORKER_BYTES + plan.memory) / (USABLE_SHARE * gigabytes * 1e9) <= 1
+
+
+def test_blocks_stop_growing_at_the_size_that_is_quickest():
+    plans = []
+    for gigabytes in (3, 30):
+        with dry_run(Resources(2, 1, gigabytes * 10**9)):
+            plans += plan_the_paper()
+    assert plans[0].memory == plans[1].memory <= USABLE_SHARE * 3e9 - WORKER_BYTES
 
 
 def test_workers_too_small_for_one_batch_are_refused_at_the_start(tmp_path):
