@@ -189,7 +189,7 @@ def detect_together(
     overhang = max(d.overhang[0] for d in detectors), max(d.overhang[1] for d in detectors)
     boxes = [[np.empty((0, 4))] for _ in detectors]
     scores = [[np.empty(0, np.float32)] for _ in detectors]
-    for level in pyramid(pixels, roots, parts, overhang):
+    for level in pyramid(pixels, roots, parts, overhang, rough=fast):
         for index, detector in enumerate(detectors):
             least = detector.threshold if threshold is None else threshold
             fine = detector.is_fine(level.number)

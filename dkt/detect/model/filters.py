@@ -4,6 +4,8 @@ Positions are rows and columns of a padded feature array, and name a window's to
 kernels check no bounds: they rely on the pyramid's padding.
 """
 
+from typing import Any
+
 import numpy as np
 
 from dkt.detect.model.hog import CHANNELS
@@ -18,16 +20,43 @@ _FEWEST_KEPT = 6
 
 
 @kernel
+def _three_cells(cells: np.ndarray, at: int) -> tuple[Any, Any, Any]:
+    """Return the same eight channels of three neighbouring cells."""
+    return load(cells, at), load(cells, at + CHANNELS), load(cells, at + 2 * CHANNELS)
+
+
+@kernel
+def _add_products(a: tuple[Any, Any, Any], b: tuple[Any, Any, Any], sums: Any) -> Any:
+    return fma(a[2], b[2], fma(a[1], b[1], fma(a[0], b[0], sums)))
+
+
+@kernel
 def _respond_run(
     features: np.ndarray, weights: np.ndarray, y: int, x: int, out: np.ndarray
 ) -> None:
-    """Write the responses of eight neighbouring windows, which share each load of the weights."""
+    """Write the responses of eight neighbouring windows.
+
+    Loads are what limits the speed. The windows share each load of the weights, and three columns
+    of the filter share each load of a cell, which makes 13 loads for 24 products.
+    """
     height, width, _ = weights.shape
+    in_threes = (width - width % 3) * CHANNELS
     s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = splat(0)
     for row in range(height):
-        start = ((y + row) * features.shape[1] + x) * CHANNELS
-        for k in range(0, width * CHANNELS, LANES):
-            weight, at = load(weights, row * width * CHANNELS + k), start + k
+        start, own = ((y + row) * features.shape[1] + x) * CHANNELS, row * width * CHANNELS
+        for column in range(0, in_threes, 3 * CHANNELS):
+            for k in range(column, column + CHANNELS, LANES):
+                three, at = _three_cells(weights, own + k), start + k
+                s0 = _add_products(_three_cells(features, at), three, s0)
+                s1 = _add_products(_three_cells(features, at + CHANNELS), three, s1)
+                s2 = _add_products(_three_cells(features, at + 2 * CHANNELS), three, s2)
+                s3 = _add_products(_three_cells(features, at + 3 * CHANNELS), three, s3)
+                s4 = _add_products(_three_cells(features, at + 4 * CHANNELS), three, s4)
+                s5 = _add_products(_three_cells(features, at + 5 * CHANNELS), three, s5)
+                s6 = _add_products(_three_cells(features, at + 6 * CHANNELS), three, s6)
+                s7 = _add_products(_three_cells(features, at + 7 * CHANNELS), three, s7)
+        for k in range(in_threes, width * CHANNELS, LANES):
+            weight, at = load(weights, own + k), start + k
             s0 = fma(load(features, at), weight, s0)
             s1 = fma(load(features, at + CHANNELS), weight, s1)
             s2 = fma(load(features, at + 2 * CHANNELS), weight, s2)

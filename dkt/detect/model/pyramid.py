@@ -55,23 +55,38 @@ def coarsest_level(height: int, width: int) -> int:
 
 
 def pyramid(
-    pixels: np.ndarray, roots: Set[int], parts: Set[int], overhang: tuple[int, int]
+    pixels: np.ndarray,
+    roots: Set[int],
+    parts: Set[int],
+    overhang: tuple[int, int],
+    *,
+    rough: bool = False,
 ) -> Iterator[Level]:
     """Yield the levels `roots` one by one; those also in `parts` have features for parts.
 
     The padding lets a root window hang `overhang` rows and columns over the picture's edges.
+    Below half size, a level is the one an octave finer, halved, and uses that one for parts.
+    A `rough` pyramid halves first and resizes last. That blurs a little more, but all levels share
+    the halving, which saves most of the time when a large picture needs no fine level.
     """
     pad = overhang[0], overhang[1] + MARGIN
     wide_pad = 2 * overhang[0] + MARGIN, 2 * overhang[1] + 2 * MARGIN
+    halves = [pixels]
+    while rough and len(halves) <= max(roots, default=0) // OCTAVE:
+        halves.append(resize(halves[-1], 0.5))
     for phase in sorted({number % OCTAVE for number in roots}):
         numbers = [number for number in roots if number % OCTAVE == phase]
         resized, finer = pixels, None
         for number in range(min(phase, *numbers), max(numbers) + 1, OCTAVE):
-            # Below half size, a level is the one an octave finer, halved, and uses it for parts.
             is_halved = number >= OCTAVE
-            resized = resize(resized, 0.5) if is_halved else resize(pixels, scale_of(number))
             serves_parts = number >= 0 and number + OCTAVE in parts
-            if number not in roots and not serves_parts:
+            is_wanted = number in roots or serves_parts
+            if not rough:
+                resized = resize(resized, 0.5) if is_halved else resize(pixels, scale_of(number))
+            elif is_wanted:
+                octave = max(0, number // OCTAVE)
+                resized = resize(halves[octave], scale_of(number - octave * OCTAVE))
+            if not is_wanted:
                 continue
             own_pad = wide_pad if serves_parts else pad
             features = hog(resized, CELL, *own_pad)
