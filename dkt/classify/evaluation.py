@@ -1,81 +1,29 @@
 """The `evaluate` step: every method's errors, in each setting that a labelled set allows."""
 
 import logging
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from dkt.classify.explanation import readable
 from dkt.classify.holdout import relabel
 from dkt.classify.knowledge.sources import Knowledge
 from dkt.classify.model import Classifier, load_classifier
+from dkt.classify.outcome import TOP, Outcome
 from dkt.classify.prediction import check_table, features_for
-from dkt.classify.scoring import rank
+from dkt.classify.scoring import rank, stream
 from dkt.classify.training import labelled_set, work_folder
-from dkt.classify.transfer.tuning import harmonic_mean
 from dkt.errors import InputError
 from dkt.io.tables import write_table
 from dkt.io.text import some
-from dkt.metrics.errors import class_accuracy, flat_errors, hierarchical_errors
 from dkt.store.features import FeatureStore
 
 logger = logging.getLogger(__name__)
 
 SETTINGS = ("sharing", "zero-shot", "generalized")
 COLUMNS = ["setting", "method", "variant", "split", "metric", "value", "n"]
-TOP = 5
-
-
-@dataclass(frozen=True, eq=False)
-class Outcome:
-    """One method's answers for some `rows` of a store.
-
-    `guesses` and their `scores` are (rows, 5). Like the `truth`, they count among `classes`, of
-    which the first `known` were trained.
-    """
-
-    setting: str
-    method: str
-    variant: str
-    classes: Sequence[str]
-    known: int
-    rows: np.ndarray
-    guesses: np.ndarray
-    scores: np.ndarray
-    truth: np.ndarray
-    costs: np.ndarray | None
-
-    def metrics(self) -> Iterator[tuple[str, float, int]]:
-        """Yield each metric's name, its value, and the number of images behind it."""
-        guesses, truth, best = self.guesses, self.truth, self.guesses[:, 0]
-        for top in (1, TOP):
-            yield f"top{top}-error", 100 * flat_errors(guesses[:, :top], truth).mean(), len(truth)
-        for top in (1, TOP) if self.costs is not None else ():
-            heights = hierarchical_errors(guesses[:, :top], truth, np.asarray(self.costs))
-            yield f"top{top}-hierarchical", heights.mean(), len(truth)
-        yield "class-accuracy", 100 * class_accuracy(best, truth), len(truth)
-        if self.setting == "generalized":
-            sides = {"seen": truth < self.known, "unseen": truth >= self.known}
-            shares = [100 * class_accuracy(best[rows], truth[rows]) for rows in sides.values()]
-            for (side, rows), share in zip(sides.items(), shares, strict=True):
-                yield f"{side}-accuracy", share, rows.sum()
-            yield "harmonic-mean", float(harmonic_mean(*shares)), len(truth)
-
-    def by_class(self) -> pd.DataFrame:
-        """Return each class's errors, in percent."""
-        errors = {
-            f"top{n}-error": 100.0 * flat_errors(self.guesses[:, :n], self.truth) for n in (1, TOP)
-        }
-        groups = pd.DataFrame(errors).groupby(self.truth)
-        table = groups.mean().round(2).assign(n=groups.size())
-        names = [self.classes[label] for label in table.index]
-        keys = {"setting": self.setting, "method": self.method, "variant": self.variant}
-        keys_table = pd.DataFrame(keys | {"class": names, "name": list(map(readable, names))})
-        return keys_table.join(table.reset_index(drop=True))
 
 
 def evaluate_classifier(
@@ -142,20 +90,18 @@ def outcomes(
     for setting, classes in contests.items():
         if setting not in settings or not (methods := catalogue.methods(classes)):
             continue
-        truth = relabel(store, classes)
-        rows = np.flatnonzero(truth >= 0)
-        best, scores = rank(
-            store, rows, model._weights, catalogue, [*methods.values()], classes, TOP
-        )
         placed = sum(name in facts.hierarchy.places for name in classes)
         costs = facts.hierarchy.costs(classes) if placed > 1 else None
         known = 0 if setting == "zero-shot" else len(facts.known)
-        found += [
-            Outcome(
-                setting, *key, classes, known, rows, best[:, i], scores[:, i], truth[rows], costs
-            )
-            for i, key in enumerate(methods)
-        ]
+        own = [Outcome(setting, *key, classes, known, costs) for key in methods]
+        truth = relabel(store, classes)
+        rows = np.flatnonzero(truth >= 0)
+        ranked = rank(store, rows, model._weights, catalogue, [*methods.values()], classes, TOP)
+        for places, part in stream(ranked):
+            these = rows[places]
+            for i, outcome in enumerate(own):
+                outcome.add(these, truth[these], part["class"][:, i], part["score"][:, i])
+        found += own
     return found
 
 

@@ -15,7 +15,7 @@ from dkt.classify.features.sets import AnySet, read_set
 from dkt.classify.holdout import Names
 from dkt.classify.knowledge.sources import Knowledge
 from dkt.classify.model import Classifier, load_classifier
-from dkt.classify.scoring import plan_scoring, rank
+from dkt.classify.scoring import gather, plan_scoring, rank
 from dkt.classify.subsets import origin, rows_of
 from dkt.classify.training import work_folder
 from dkt.cluster.fingerprints import fingerprint
@@ -61,12 +61,13 @@ def predict_classes(
 
     store = features_for(model, found, out, seed=seed, overwrite=overwrite)
     rows = np.flatnonzero(store.good)
-    best, scores = rank(
+    ranked = rank(
         store, rows, model._weights, catalogue, [question.method], question.classes, question.top
     )
     names = store.names[rows]
     order = np.argsort(names.astype(int) if all(map(str.isdecimal, names)) else names)
-    answers = question.answers(names[order], best[order, 0], scores[order, 0])
+    best = gather(ranked)[order, 0]
+    answers = question.answers(names[order], best["class"], best["score"])
     write_table(answers, out)
     if model.new_classes:
         explanation = out.with_name(f"{out.stem}-explained.csv")

@@ -4,7 +4,7 @@ A task reads its own rows and streams the stored weights past them. So no featur
 through the scheduler, and neither the whole score matrix nor all the weights are held at once.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -57,16 +57,16 @@ def rank(
     methods: Sequence[Method],
     classes: Sequence[str],
     top: int,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the `top` classes of each row by each method, and their scores.
+) -> da.Array:
+    """Return the lazy (rows, methods, top) answers, as records of a ``class`` and its ``score``.
 
-    Both are (rows, methods, top); see `best_classes`.
+    See `best_classes`.
     """
     wrap = partial(Scores, statistics=catalogue.statistics, leaves=catalogue.table.leaves)
     ranker = dask.delayed(partial(_rank_rows, wrap, methods, lots(classes), top), traverse=False)
     row_lots = da.from_array(lots(store.names[rows]), chunks=TASK_ROWS)
     answer = np.dtype([("class", np.int32), ("score", np.float32)])
-    ranked = da.blockwise(
+    return da.blockwise(
         _apply,
         "imt",
         *(ranker, None, block_scores(store, rows, weights), "icb", row_lots, "i", answer, None),
@@ -75,8 +75,6 @@ def rank(
         meta=np.empty((0, 0, 0), answer),
         token="rank",
     )
-    found = gather(ranked)
-    return found["class"], found["score"]
 
 
 def plan_scoring(rows: int, columns: int, width: int) -> Plan:
@@ -90,18 +88,24 @@ def plan_scoring(rows: int, columns: int, width: int) -> Plan:
     return Plan("score", rows, "rows", -(-rows // TASK_ROWS), memory, 0, seconds)
 
 
-def gather(array: da.Array) -> np.ndarray:
-    """Compute an array that is chunked by rows, showing progress."""
+def stream(array: da.Array) -> Iterator[tuple[slice, np.ndarray]]:
+    """Compute an array that is chunked by rows, yielding some rows and their values at a time."""
     available = resources()
     step = _TASKS_A_CORE * available.workers * available.threads
     progress, done = Progress("score", "rows", len(array)), 0
-    result = np.empty(array.shape, array.dtype)
-    with dask.config.set(LARGE_GRAPHS):
-        for start in range(0, array.numblocks[0], step):
+    for start in range(0, array.numblocks[0], step):
+        with dask.config.set(LARGE_GRAPHS):
             part = array.blocks[start : start + step].compute()
-            result[done : (done := done + len(part))] = part
-            progress.advance(len(part))
+        yield slice(done, done := done + len(part)), part
+        progress.advance(len(part))
     progress.close(finished=True)
+
+
+def gather(array: da.Array) -> np.ndarray:
+    """Compute the whole of an array that is chunked by rows."""
+    result = np.empty(array.shape, array.dtype)
+    for rows, part in stream(array):
+        result[rows] = part
     return result
 
 

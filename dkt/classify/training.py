@@ -132,6 +132,7 @@ def train_classifier(
     store = extract_features(
         found, work / "features.zarr", withhold=withheld, **features, seed=seed, overwrite=overwrite
     )
+    del found, plans  # a set holds every path, or even the features
     if checks is not None:
         checks = extract_features(
             checks, work / "val.zarr", codebook=store.path, seed=seed, overwrite=overwrite

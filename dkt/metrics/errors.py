@@ -15,9 +15,3 @@ def flat_errors(guesses: np.ndarray, truth: np.ndarray) -> np.ndarray:
 def hierarchical_errors(guesses: np.ndarray, truth: np.ndarray, costs: np.ndarray) -> np.ndarray:
     """Return the least cost among each image's guesses; no answer costs as much as the worst."""
     return np.where(guesses < 0, costs.max(), costs[truth[:, None], guesses]).min(axis=1)
-
-
-def class_accuracy(best: np.ndarray, truth: np.ndarray) -> float:
-    """Return the share of right answers in `best`, averaged over the classes that have images."""
-    _, classes, sizes = np.unique(truth, return_inverse=True, return_counts=True)
-    return float(np.mean(np.bincount(classes, best == truth) / sizes))

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import dask.array as da
+import google_crc32c
 import numpy as np
 import xarray as xr
 import zarr
@@ -104,8 +105,21 @@ class FeatureStore:
         return -(-self.shape[0] // self.chunk_rows)
 
     def read_chunk(self, index: int) -> np.ndarray:
-        """Read float16 (rows, features), or refuse a chunk that is missing or damaged."""
-        return _read_chunk(self.path, "features", self._features, (index, 0))
+        """Read float16 (rows, features), or refuse a chunk that is missing or damaged.
+
+        The file is bare values and their CRC-32C. Zarr's reader copies them twice, which would
+        take three times as long.
+        """
+        file = chunk_file(self.path, index)
+        try:
+            content = np.fromfile(file, np.uint8)
+            values, checksum = content[:-4], int.from_bytes(content[-4:], "little")
+            if google_crc32c.value(values) != checksum:
+                raise ValueError("the checksum differs")
+            rows = values.view("<f2").reshape(self.chunk_rows, self.shape[1])
+        except (OSError, ValueError) as error:
+            raise _damaged(self.path, file.relative_to(self.path).as_posix(), error) from error
+        return rows[: self.shape[0] - index * self.chunk_rows]
 
     def read_rows(self, rows: np.ndarray) -> np.ndarray:
         """Read float16 (len(rows), features), each chunk that holds some of them once."""
@@ -126,13 +140,9 @@ class FeatureStore:
         """Leave out the cached lists, which grow with the rows."""
         return type(self), tuple(getattr(self, each.name) for each in fields(self))
 
-    @cached_property
-    def _features(self) -> zarr.Array:
-        return _open_array(self.path, "features")
-
     def _read(self, name: str) -> np.ndarray:
         array = _open_array(self.path, name)
-        parts = [_read_chunk(self.path, name, array, (i,)) for i in range(array.nchunks)]
+        parts = [_read_list_chunk(self.path, name, array, i) for i in range(array.nchunks)]
         return np.concatenate(parts) if parts else np.empty(0, array.dtype)
 
 
@@ -280,9 +290,9 @@ def _open_array(path: Path, name: str) -> zarr.Array:
         raise _damaged(path, name, error) from error
 
 
-def _read_chunk(path: Path, name: str, array: zarr.Array, index: tuple[int, ...]) -> np.ndarray:
+def _read_list_chunk(path: Path, name: str, array: zarr.Array, index: int) -> np.ndarray:
     """Zarr would take a missing chunk for the fill value, so look for its file first."""
-    file = "/".join([name, "c", *map(str, index)])
+    file = f"{name}/c/{index}"
     try:
         (path / file).stat()
         return np.asarray(array.blocks[index])

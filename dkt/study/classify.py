@@ -7,13 +7,14 @@ from typing import Any
 
 import pandas as pd
 
-from dkt.classify.evaluation import Outcome, check_measured, covering, outcomes, result_table
+from dkt.classify.evaluation import check_measured, covering, outcomes, result_table
 from dkt.classify.features.extract import extract_features, plan_extraction, planned_blocks
 from dkt.classify.features.sets import AnySet, classes_of, report_overlap
 from dkt.classify.holdout import Names, draw_classes, list_names, withheld_classes
 from dkt.classify.knowledge.names import match_names
 from dkt.classify.knowledge.sources import Knowledge
 from dkt.classify.model import Classifier
+from dkt.classify.outcome import Outcome
 from dkt.classify.subsets import rows_of, rows_to_test, subset
 from dkt.classify.svm.settings import Training
 from dkt.classify.training import Recipe, build_classifier, gather_facts, labelled_set, set_aside
@@ -96,9 +97,10 @@ def run_classify_study(
     train = extract_features(
         sets["train"], places["train"], withhold=withheld, **features, **common
     )
+    del sets["train"], plans  # a set holds every path, or even the features
     stores = {
         name: extract_features(sets[name], places[name], codebook=train.path, **common)
-        for name in sorted(sets.keys() - {"train"})
+        for name in sorted(sets)
     }
     report_overlap(train, stores["test"])
     if "val" in stores:

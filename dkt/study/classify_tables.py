@@ -3,18 +3,17 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
-from dkt.classify.evaluation import Outcome, class_table
+from dkt.classify.evaluation import class_table
 from dkt.classify.explanation import explain, readable
 from dkt.classify.features.sets import AnySet
 from dkt.classify.model import Classifier
+from dkt.classify.outcome import Outcome
 from dkt.io.image_sets import ImageSet
 from dkt.io.tables import write_table
 from dkt.store.features import FeatureStore
 
-_RANKED = 8
 _SHIPPED = {"sharing": "one-vs-all", "zero-shot": "combined", "generalized": "combined"}
 
 
@@ -78,13 +77,11 @@ def _ranked(found: Sequence[Outcome], store: FeatureStore, test: AnySet) -> pd.D
     files = dict(zip(test.rows.names, test.refs, strict=True)) if isinstance(test, ImageSet) else {}
     rows = []
     for outcome in found:
-        for index, name in enumerate(outcome.classes):
-            images, places = np.nonzero(outcome.guesses == index)
-            scores = outcome.scores[images, places]
-            for rank, best in enumerate(np.argsort(-scores)[:_RANKED], 1):
-                file = files.get(store.names[outcome.rows[images[best]]], "")
-                label = outcome.classes[outcome.truth[images[best]]]
-                rows.append((name, rank, str(file), label, scores[best]))
+        assert outcome.surest is not None
+        for guess, answers in outcome.surest.groupby("guess"):
+            for rank, answer in enumerate(answers.itertuples(), 1):
+                file, label = files.get(store.names[answer.row], ""), outcome.classes[answer.truth]
+                rows.append((outcome.classes[guess], rank, str(file), label, answer.score))
     return pd.DataFrame(rows, columns=["class", "rank", "image", "label", "score"])
 
 

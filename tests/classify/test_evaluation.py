@@ -4,15 +4,18 @@ import pytest
 
 import dkt
 from dkt.classify import scoring
-from dkt.classify.evaluation import Outcome
+from dkt.classify.outcome import Outcome
 from tests.classify import zoo
 
 
-def test_metrics_of_a_case_worked_by_hand():
+@pytest.mark.parametrize("parts", [1, 3])
+def test_metrics_of_a_case_worked_out_from_the_rules(parts):
     guesses = np.array([[0, 1, 2], [1, 0, -1], [0, 1, 2], [2, -1, -1], [1, -1, -1]])
     costs = np.array([[0, 1, 2], [1, 0, 2], [2, 2, 0]])
     truth, rows = np.array([0, 0, 0, 2, 2]), np.arange(5)
-    outcome = Outcome("generalized", "m", "v", "abc", 2, rows, guesses, guesses, truth, costs)
+    outcome = Outcome("generalized", "m", "v", "abc", 2, costs)
+    for part in np.array_split(rows, parts):
+        outcome.add(part, truth[part], guesses[part], guesses[part])
     assert {name: value for name, value, _ in outcome.metrics()} == pytest.approx(
         {
             "top1-error": 40,
@@ -25,6 +28,16 @@ def test_metrics_of_a_case_worked_by_hand():
             "harmonic-mean": 400 / 7,
         }
     )
+
+
+def test_the_surest_rows_of_each_class_are_kept_from_all_parts():
+    scores = np.random.default_rng(0).random((50, 2))
+    guesses = np.argsort(-scores, axis=1)
+    outcome = Outcome("zero-shot", "m", "v", "ab", 0, None)
+    for part in np.array_split(np.arange(50), 4):
+        outcome.add(part, part % 2, guesses[part], -np.sort(-scores[part], axis=1))
+    kept = outcome.surest.groupby("guess")["row"].agg(list).tolist()
+    assert kept == np.argsort(-scores, axis=0)[:8].T.tolist()
 
 
 def test_results_depend_on_neither_chunks_nor_workers(zoo_model, tmp_path, monkeypatch, request):

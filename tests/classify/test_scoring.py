@@ -5,7 +5,7 @@ import dask
 import numpy as np
 import xarray as xr
 
-from dkt.classify.scoring import StoredWeights, rank
+from dkt.classify.scoring import StoredWeights, gather, rank
 from dkt.classify.transfer.methods import mean_of
 from dkt.classify.transfer.scores import Statistics
 from dkt.store.classifiers import FORMAT
@@ -30,9 +30,8 @@ def test_150000_rows_against_5000_classifiers_never_hold_the_score_matrix(tmp_pa
     tracemalloc.start()
     try:
         with dask.config.set(num_workers=2):
-            best, _ = rank(
-                store, np.arange(rows), stored, catalogue, [mean_of(links)], range(20), 1
-            )
+            ranked = rank(store, np.arange(rows), stored, catalogue, [mean_of(links)], range(20), 1)
+            best = gather(ranked)["class"]
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

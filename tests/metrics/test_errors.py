@@ -1,7 +1,6 @@
 import numpy as np
-import pytest
 
-from dkt.metrics.errors import class_accuracy, flat_errors, hierarchical_errors
+from dkt.metrics.errors import flat_errors, hierarchical_errors
 
 COSTS = np.array([[0, 1, 3], [1, 0, 3], [3, 3, 0]])
 
@@ -11,8 +10,3 @@ def test_errors_of_each_image():
     assert flat_errors(guesses, truth).tolist() == [False, True, True, True]
     assert hierarchical_errors(guesses, truth, COSTS).tolist() == [0, 1, 3, 3]
     assert hierarchical_errors(guesses[:, :1], truth, COSTS).tolist() == [1, 3, 3, 3]
-
-
-def test_class_accuracy_weighs_classes_equally():
-    best, truth = np.array([7, 7, 7, 7, 2]), np.array([7, 7, 7, 2, 2])
-    assert class_accuracy(best, truth) == pytest.approx(0.75)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit, log_expit, softmax
 
-_SLAB = 256  # columns fitted at once, which bounds the memory of a fit
+_SLAB_SCORES = 2**19  # fitted at once, which bounds the memory of a fit
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,11 +29,11 @@ class Statistics:
     @classmethod
     def fit(cls, blocks: np.ndarray, labels: np.ndarray, targets: np.ndarray) -> "Statistics":
         """Fit to (rows, columns, blocks) scores, given the (classes, columns) table of targets."""
-        slabs = []
-        for start in range(0, targets.shape[1], _SLAB):
-            raw = blocks[:, start : start + _SLAB].sum(axis=2, dtype=float)
+        slabs, width = [], max(1, _SLAB_SCORES // len(blocks))
+        for start in range(0, targets.shape[1], width):
+            raw = blocks[:, start : start + width].sum(axis=2, dtype=float)
             mean, deviation = raw.mean(axis=0), spread(raw)
-            signs = targets[labels, start : start + _SLAB]
+            signs = targets[labels, start : start + width]
             slabs.append([mean, deviation, *fit_sigmoids((raw - mean) / deviation, signs)])
         return cls(*np.hstack(slabs).astype(np.float32))
 
@@ -63,7 +63,8 @@ class Scores:
     def by_block(self) -> np.ndarray:
         """(rows, columns x blocks): each block's share of `standard`, which stacking weighs."""
         shares = self.blocks - self.statistics.mean[:, None] / self.blocks.shape[2]
-        return (shares / self.statistics.deviation[:, None]).reshape(len(shares), -1)
+        shares /= self.statistics.deviation[:, None]
+        return shares.reshape(len(shares), -1)
 
     @cached_property
     def log_doubled(self) -> np.ndarray:

@@ -58,6 +58,7 @@ def stack(
         weights[:, inputs] += linear.weights / FOLDS
         offset += linear.bias[:, 0] / FOLDS
 
+    del rows
     base = _by_block(base, scores.statistics, blocks)
     first = base(scores)
     unit = np.float32(first.std() / max(unseen.std(), 1e-6))

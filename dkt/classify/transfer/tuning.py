@@ -28,10 +28,10 @@ def tune(
     ]
     catalogue = catalogue.tuned(standardise=not paper)
     for name, setting, values in choices[-1:] if paper else choices:
-        trials = [catalogue.tuned(**{setting: value}) for value in values]
-        methods = [trial.zero_shot(classes).get((name, "default")) for trial in trials]
+        trials = (catalogue.tuned(**{setting: value}) for value in values)  # each keeps scores
+        methods = (trial.zero_shot(classes).get((name, "default")) for trial in trials)
         errors = [smooth_error(method(scores), truth) if method else np.inf for method in methods]
-        catalogue = trials[np.argmin(errors)]
+        catalogue = catalogue.tuned(**{setting: values[np.argmin(errors)]})
 
     seen = catalogue.reference
     leaves = catalogue.table.leaves
