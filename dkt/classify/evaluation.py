@@ -14,8 +14,9 @@ from dkt.classify.model import Classifier, load_classifier
 from dkt.classify.outcome import TOP, Outcome
 from dkt.classify.prediction import check_table, features_for
 from dkt.classify.scoring import rank, stream
-from dkt.classify.training import labelled_set, work_folder
+from dkt.classify.training import labelled_set
 from dkt.errors import InputError
+from dkt.io.outputs import work_folder
 from dkt.io.tables import write_table
 from dkt.io.text import some
 from dkt.store.features import FeatureStore

@@ -17,10 +17,10 @@ from dkt.classify.knowledge.sources import Knowledge
 from dkt.classify.model import Classifier, load_classifier
 from dkt.classify.scoring import gather, plan_scoring, rank
 from dkt.classify.subsets import origin, rows_of
-from dkt.classify.training import work_folder
 from dkt.cluster.fingerprints import fingerprint
 from dkt.cluster.plans import admit, is_dry_run
 from dkt.errors import InputError
+from dkt.io.outputs import work_folder
 from dkt.io.tables import write_table
 from dkt.store.features import FeatureStore
 

@@ -25,6 +25,7 @@ from dkt.classify.transfer.catalogue import Tuning
 from dkt.cluster.fingerprints import fingerprint
 from dkt.cluster.plans import Plan, admit
 from dkt.errors import InputError
+from dkt.io.outputs import work_folder
 from dkt.io.text import some
 from dkt.store.classifiers import FORMAT
 from dkt.store.features import FeatureStore
@@ -148,11 +149,6 @@ def labelled_set(source: Any) -> AnySet:
             f"{origin(found)} has no labels. Give a folder for each class, or a label file."
         )
     return found
-
-
-def work_folder(out: Path) -> Path:
-    """Return the folder beside an output that keeps the work behind it."""
-    return out.with_name(f"{out.name}.work")
 
 
 def gather_facts(recipe: Recipe, known: Sequence[str], new: Sequence[str], folder: Path) -> Facts:

@@ -1,33 +1,22 @@
 """The options of `dkt classify`, in the groups that its commands share."""
 
 import functools
-import inspect
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-Command = Callable[..., None]
-
-
-def path_or_url(text: str) -> Path | str:
-    """Keep a URL as text, since a `Path` would drop one of its slashes."""
-    return text if "://" in text else Path(text)
+from dkt.cli.options import in_panel, path_or_url
 
 
 def _file_or_count(text: str) -> Path | int:
     return int(text) if text.isdecimal() else Path(text)
 
 
-def _option(panel: str, metavar: str | None, help: str, *names: str, **details: Any) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=panel, **details)
-
-
-_input = functools.partial(_option, "Inputs")
-_knowledge = functools.partial(_option, "Knowledge")
-_features = functools.partial(_option, "Features")
-_training = functools.partial(_option, "Training")
+_input = functools.partial(in_panel, "Inputs")
+_knowledge = functools.partial(in_panel, "Knowledge")
+_features = functools.partial(in_panel, "Features")
+_training = functools.partial(in_panel, "Training")
 
 Set = Annotated[
     Any,
@@ -115,22 +104,3 @@ def training(
     from dkt.classify.svm.settings import Training
 
     return Training(**options)
-
-
-def grouped(build: Callable[..., object]) -> Callable[[Command], Command]:
-    """Give a command the options of `build`, and its result as the parameter of the same name."""
-    added = inspect.signature(build).parameters
-
-    def decorate(command: Command) -> Command:
-        @functools.wraps(command)
-        def run(**arguments: Any) -> None:
-            group = build(**{name: arguments.pop(name) for name in added})
-            command(**arguments, **{build.__name__: group})
-
-        own = dict(inspect.signature(command).parameters)
-        del own[build.__name__]
-        parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own.values(), *added.values())]
-        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        return run
-
-    return decorate

@@ -7,7 +7,6 @@ import typer
 
 import dkt
 from dkt.cli import detect_options as options
-from dkt.cli.classify_options import grouped, path_or_url
 from dkt.cli.detect_options import (
     Classes,
     CurvePoints,
@@ -29,7 +28,7 @@ from dkt.cli.detect_options import (
     UploadedAfter,
 )
 from dkt.cli.detect_output import print_results, print_study
-from dkt.cli.options import Out, Overwrite, Seed, on_cluster
+from dkt.cli.options import Out, Overwrite, Seed, grouped, on_cluster, path_or_url
 
 app = typer.Typer(help="Teach a fast detector from a slow, strong one.", no_args_is_help=True)
 

@@ -5,16 +5,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dkt.cli.classify_options import path_or_url
+from dkt.cli.options import in_panel, path_or_url
 from dkt.errors import InputError
 
 if TYPE_CHECKING:
     from dkt.detect.apprentice.box_files import Boxes
     from dkt.io.locations import Location
-
-
-def _option(panel: str, metavar: str, help: str, *names: str, **details: Any) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=panel, **details)
 
 
 _NARROW, _METHOD = "Narrowing the inputs", "The method"
@@ -37,35 +33,35 @@ Rename = Annotated[
     typer.Option(metavar="THEIRS=YOURS", help="Map a mentor's class name to yours. May repeat."),
 ]
 Labels = Annotated[
-    str | None, _option(_NARROW, "FILE", "Its boxes, if kept apart from its clip or images.")
+    str | None, in_panel(_NARROW, "FILE", "Its boxes, if kept apart from its clip or images.")
 ]
-Split = Annotated[str | None, _option(_NARROW, "NAME", "Its part to use, such as trainval.")]
-Frames = Annotated[str | None, _option(_NARROW, "A:B:STEP", "Its frames, from 0, in each clip.")]
+Split = Annotated[str | None, in_panel(_NARROW, "NAME", "Its part to use, such as trainval.")]
+Frames = Annotated[str | None, in_panel(_NARROW, "A:B:STEP", "Its frames, from 0, in each clip.")]
 Format = Annotated[
-    str | None, _option(_NARROW, "NAME", "voc, coco, yolo, mot, cvat, csv or comp4.")
+    str | None, in_panel(_NARROW, "NAME", "voc, coco, yolo, mot, cvat, csv or comp4.")
 ]
 Query = Annotated[
-    list[str] | None, _option(_NARROW, "TEXT", "Download this query's URLs only. May repeat.")
+    list[str] | None, in_panel(_NARROW, "TEXT", "Download this query's URLs only. May repeat.")
 ]
 UploadedAfter = Annotated[
-    str | None, _option(_NARROW, "DATE", "Download only what is later than this year or day.")
+    str | None, in_panel(_NARROW, "DATE", "Download only what is later than this year or day.")
 ]
 Groups = Annotated[
-    str | None, _option(_METHOD, "FILE", "A path,group table of what no split may separate.")
+    str | None, in_panel(_METHOD, "FILE", "A path,group table of what no split may separate.")
 ]
 Threshold = Annotated[
-    str, _option(_METHOD, "auto|SCORE", "The score from which a mentor's boxes are added.")
+    str, in_panel(_METHOD, "auto|SCORE", "The score from which a mentor's boxes are added.")
 ]
-MaxAdded = Annotated[int, _option(_METHOD, "N", "The most boxes to add for a class.", min=1)]
+MaxAdded = Annotated[int, in_panel(_METHOD, "N", "The most boxes to add for a class.", min=1)]
 MinSize = Annotated[
-    float | None, _option(_METHOD, "PIXELS", "The height of the smallest objects to look for.")
+    float | None, in_panel(_METHOD, "PIXELS", "The height of the smallest objects to look for.")
 ]
-MaxSize = Annotated[float | None, _option(_METHOD, "PIXELS", "The height of the largest.")]
+MaxSize = Annotated[float | None, in_panel(_METHOD, "PIXELS", "The height of the largest.")]
 Preset = Annotated[
-    str, _option(_METHOD, "default|paper", "paper keeps repeats, and mines no pool negatives.")
+    str, in_panel(_METHOD, "default|paper", "paper keeps repeats, and mines no pool negatives.")
 ]
 CurvePoints = Annotated[
-    int, _option(_METHOD, "N", "Extra trainings for the curve of AP against boxes added.", min=0)
+    int, in_panel(_METHOD, "N", "Extra trainings for the curve of AP against boxes added.", min=0)
 ]
 SelfTraining = Annotated[
     bool, typer.Option(help="Compare with self-training.", rich_help_panel=_METHOD)

@@ -1,4 +1,4 @@
-"""Options that the long commands share, and the decorator that gives a command its cluster."""
+"""Options that the long commands share, and decorators that add groups of options to one."""
 
 import functools
 import inspect
@@ -15,54 +15,85 @@ Overwrite = Annotated[
 Out = Annotated[Path, typer.Option("--out", help="Where to write the result.")]
 
 
-def _where(*names: str, help: str, **details: Any) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel="Where the work runs", **details)
+Command = Callable[..., None]
+
+
+def path_or_url(text: str) -> Path | str:
+    """Keep a URL as text, since a `Path` would drop one of its slashes."""
+    return text if "://" in text else Path(text)
+
+
+def in_panel(panel: str, metavar: str | None, help: str, *names: str, **details: Any) -> Any:
+    """Return an option that ``--help`` lists under the title `panel`."""
+    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=panel, **details)
+
+
+_where = functools.partial(in_panel, "Where the work runs")
 
 
 def _placement(
     *,
     workers: Annotated[
         int | None,
-        _where(min=1, metavar="N", help="Worker processes on this machine; by default one a core."),
+        _where("N", "Worker processes on this machine; by default one a core.", min=1),
     ] = None,
     worker_memory: Annotated[
-        str | None, _where(metavar="SIZE", help="Memory limit of each of those, such as 3GB.")
+        str | None, _where("SIZE", "Memory limit of each of those, such as 3GB.")
     ] = None,
     cluster: Annotated[
         Path | None,
-        _where(metavar="FILE.yaml", help="Run in Slurm, PBS, SGE, LSF or HTCondor jobs."),
+        _where("FILE.yaml", "Run in Slurm, PBS, SGE, LSF or HTCondor jobs."),
     ] = None,
-    scheduler: Annotated[
-        str | None, _where(metavar="ADDRESS", help="Join a running Dask cluster.")
-    ] = None,
+    scheduler: Annotated[str | None, _where("ADDRESS", "Join a running Dask cluster.")] = None,
     dry_run: Annotated[
-        bool, _where("--dry-run", help="Print the memory, disk and time needed, and write nothing.")
+        bool, _where(None, "Print the memory, disk and time needed; write nothing.", "--dry-run")
     ] = False,
 ) -> None:
     """The parameters that `on_cluster` adds to a command."""
 
 
-def on_cluster(command: Callable[..., None]) -> Callable[..., None]:
+def on_cluster(command: Command) -> Command:
     """Add the options that say where work runs to a typer `command`, and run it there.
 
     The command's ``out`` is locked meanwhile. Workers must see it and every other path argument.
     """
-    signature = inspect.signature(command, eval_str=True)
-    added = inspect.signature(_placement).parameters
 
-    @functools.wraps(command)
-    def run(**arguments: Any) -> None:
+    def run(where: dict[str, Any], arguments: dict[str, Any]) -> None:
         from dkt.cluster.connect import Placement, connect
 
-        placement = Placement(**{name: arguments.pop(name) for name in added})
         inputs = _paths(value for name, value in arguments.items() if name != "out")
-        with connect(placement, inputs, arguments.get("out")):
+        with connect(Placement(**where), inputs, arguments.get("out")):
             command(**arguments)
 
-    parameters = [*signature.parameters.values(), *added.values()]
-    run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return run
+    return _with_options(command, _placement, run)
+
+
+def grouped(build: Callable[..., object]) -> Callable[[Command], Command]:
+    """Give a command the options of `build`, and its result as the parameter of the same name."""
+
+    def decorate(command: Command) -> Command:
+        def run(options: dict[str, Any], arguments: dict[str, Any]) -> None:
+            command(**arguments, **{build.__name__: build(**options)})
+
+        return _with_options(command, build, run)
+
+    return decorate
+
+
+def _with_options(command: Command, group: Callable[..., object], run: Command) -> Command:
+    """Return a command with the parameters of `group` too, which calls ``run(those, the rest)``."""
+    added = inspect.signature(group).parameters
+    own = dict(inspect.signature(command).parameters)
+    own.pop(group.__name__, None)
+
+    @functools.wraps(command)
+    def wider(**arguments: Any) -> None:
+        run({name: arguments.pop(name) for name in added}, arguments)
+
+    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own.values(), *added.values())]
+    wider.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    wider.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wider
 
 
 def _paths(values: Iterable[object]) -> list[Path]:

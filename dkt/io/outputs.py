@@ -10,6 +10,11 @@ from tempfile import TemporaryDirectory
 from dkt.errors import InputError
 
 
+def work_folder(out: Path) -> Path:
+    """Return where the work behind an output is kept, so that a second run can use it."""
+    return out.resolve().with_name(f"{out.resolve().name}.work")
+
+
 def refuse_output_over_inputs(out: str | os.PathLike[str], inputs: Iterable[object]) -> None:
     """Refuse an output that is, or holds, one of those `inputs` that are paths."""
     target = Path(out).resolve()

@@ -8,10 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 # Okabe and Ito's colours, which stay distinct to colour-blind readers.
-BLUE, SKY, GREEN, ORANGE, RED, PURPLE = (
-    *("#0072b2", "#56b4e9", "#009e73"),
-    *("#e69f00", "#d55e00", "#cc79a7"),
-)
+BLUE, GREEN, ORANGE, RED, PURPLE = "#0072b2", "#009e73", "#e69f00", "#d55e00", "#cc79a7"
 GREY = "#6b7280"
 CHART_INCHES = 4.8, 3.5
 _CAPTION_HEIGHT = 0.3  # of a tile's

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import json
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -18,6 +17,7 @@ from PIL import Image
 from dkt.io.text import some
 from dkt.report.axes import CHART_INCHES
 from dkt.report.runs import Run
+from dkt.store.runs import read_record
 
 
 def write_page(run: Run, template: str, **contents: object) -> Path:
@@ -31,7 +31,7 @@ def write_page(run: Run, template: str, **contents: object) -> Path:
     )
     templates.filters |= {"jpeg": _jpeg, "number": _number, "setting": _setting}
     folder = Path(run).absolute()
-    record = json.loads((folder / "settings.json").read_bytes())
+    record = read_record(folder)
     text = templates.get_template(template).render(folder=folder, record=record, **contents)
     draft = folder / ".report.html.partial"
     draft.write_text(text, encoding="utf-8", errors="replace")

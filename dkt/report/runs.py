@@ -9,6 +9,7 @@ import pandas as pd
 from dkt.errors import InputError
 from dkt.io.tables import as_written
 from dkt.io.text import choices, fold
+from dkt.store.runs import read_record
 
 Run = str | os.PathLike[str]
 """The folder that a study wrote."""
@@ -24,6 +25,7 @@ def has_table(run: Run, name: str) -> bool:
 
 def run_table(run: Run, name: str) -> pd.DataFrame:
     """Return ``results.csv`` or ``tables/NAME.csv``."""
+    read_record(Path(run))  # refuses the run of a later dkt
     if not has_table(run, name):
         raise InputError(
             f"{_path(run, name)} does not exist. Give the folder of a finished run that has it."

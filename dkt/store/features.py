@@ -9,7 +9,7 @@ import itertools
 import json
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
@@ -144,27 +144,6 @@ class FeatureStore:
         array = _open_array(self.path, name)
         parts = [_read_list_chunk(self.path, name, array, i) for i in range(array.nchunks)]
         return np.concatenate(parts) if parts else np.empty(0, array.dtype)
-
-
-def write_features(
-    path: str | Path,
-    features: np.ndarray,
-    labels: np.ndarray,
-    classes: Sequence[str],
-    *,
-    blocks: Mapping[str, slice] | None = None,
-    good: np.ndarray | None = None,
-    chunk_rows: int = CHUNK_ROWS,
-) -> FeatureStore:
-    """Store rows that are already mixed and scaled as they are, with no encoder."""
-    path, (count, width) = Path(path), features.shape
-    rows = RowList(tuple(classes), labels, np.arange(count).astype(str))
-    claim_store(path)
-    begin_store(path, rows, blocks or {"features": slice(0, width)}, chunk_rows, xr.Dataset())
-    for index, start in enumerate(range(0, count, chunk_rows)):
-        write_chunk(path, index, features[start : start + chunk_rows])
-    digests = np.array([digest_of(row) for row in features], np.uint64)
-    return finish_store(path, np.ones(count, bool) if good is None else good, digests, {})
 
 
 def digest_of(values: np.ndarray) -> int:

@@ -38,12 +38,16 @@ class Format:
         if attrs.get("format") != self.name:
             found = f"a {attrs['format']} store" if "format" in attrs else "not a store of dkt's"
             raise InputError(f"{path} is {found}. Give the path of a {self.name} store.")
+        self.check_version(path, attrs)
+        return attrs
+
+    def check_version(self, path: Path, attrs: Mapping[str, Any]) -> None:
+        """Refuse what a later dkt wrote in a later version of this format."""
         if attrs["format_version"] > self.version:
             raise InputError(
                 f"{path} is in version {attrs['format_version']} of the {self.name} format, and "
                 f"dkt {__version__} reads up to version {self.version}. Upgrade dkt."
             )
-        return attrs
 
 
 def format_name(path: Path) -> str | None:

@@ -25,8 +25,8 @@ from dkt.io.text import some
 from dkt.report.classify import write_report
 from dkt.store.features import FeatureStore
 from dkt.store.groups import format_name
+from dkt.store.runs import check_run, record_run
 from dkt.study.classify_tables import write_tables
-from dkt.study.runs import check_run, record_run
 
 logger = logging.getLogger(__name__)
 

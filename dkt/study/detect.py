@@ -32,6 +32,7 @@ from dkt.io.locations import Location
 from dkt.io.pictures import EVERY_FRAME, Picture
 from dkt.io.text import some
 from dkt.report.detect import write_report
+from dkt.store.runs import check_run, record_run
 from dkt.study.detect_options import (
     Names,
     Preset,
@@ -42,7 +43,6 @@ from dkt.study.detect_options import (
     resolve_classes,
 )
 from dkt.study.detect_tables import examine, save_models, write_results
-from dkt.study.runs import check_run, record_run
 
 logger = logging.getLogger(__name__)
 

@@ -70,8 +70,3 @@ def check_choice(option: str, value: str, allowed: Sequence[str]) -> None:
     """Refuse a value that an option does not take."""
     if value not in allowed:
         raise InputError(f"{option} is {value!r}. Choose from {', '.join(allowed)}.")
-
-
-def work_folder(out: Path) -> Path:
-    """Return where the work behind an output is kept, so that a second run can use it."""
-    return out.resolve().with_name(f"{out.resolve().name}.work")

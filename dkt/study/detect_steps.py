@@ -31,7 +31,7 @@ from dkt.io.annotations.box_set import BoxSet, concatenate
 from dkt.io.annotations.formats import WRITERS, write_boxes
 from dkt.io.drawing import write_drawn
 from dkt.io.locations import Location, absolute
-from dkt.io.outputs import refuse_output_over_inputs, staged
+from dkt.io.outputs import refuse_output_over_inputs, staged, work_folder
 from dkt.io.pictures import EVERY_FRAME, match_pictures
 from dkt.io.tables import write_table
 from dkt.io.text import fold, safe_name, some
@@ -45,7 +45,6 @@ from dkt.study.detect_options import (
     one_or_more,
     plan_course,
     resolve_classes,
-    work_folder,
 )
 
 logger = logging.getLogger(__name__)

@@ -9,8 +9,8 @@ from dkt.classify.scoring import StoredWeights, gather, rank
 from dkt.classify.transfer.methods import mean_of
 from dkt.classify.transfer.scores import Statistics
 from dkt.store.classifiers import FORMAT
-from dkt.store.features import write_features
 from dkt.store.groups import write_store
+from tests.store.stores import write_features
 
 
 def test_150000_rows_against_5000_classifiers_never_hold_the_score_matrix(tmp_path):

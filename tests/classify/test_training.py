@@ -5,6 +5,7 @@ import pytest
 import xarray as xr
 
 import dkt
+from dkt.classify.transfer.table import Table
 from tests.classify import zoo
 
 
@@ -18,6 +19,14 @@ def test_a_model_opens_in_xarray(zoo_model):
     assert stored.weights.dims == ("column", "feature")
     assert stored["class"].values.tolist() == sorted(set(zoo.CLASSES) - set(zoo.UNSEEN))
     assert zoo_model.validation_error.shape == (3, 2)
+
+
+def test_a_trait_that_no_known_class_has_gets_no_classifier(tmp_path):
+    traits = zoo.TRAITS.assign(rare=zoo.TRAITS.index == "d3")
+    knowledge = dkt.Knowledge(hierarchy=zoo.LINKS, attributes=traits, wordnet=zoo.WORDNET)
+    names = Table.of(knowledge.gather(zoo.CLASSES[:-1], ["d3"], tmp_path)).names
+    assert "trait 0" in names
+    assert not [name for name in names if "rare" in name]
 
 
 def test_the_same_call_trains_nothing_and_another_loses_nothing(tmp_path):

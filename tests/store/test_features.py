@@ -5,7 +5,8 @@ import pytest
 import xarray as xr
 
 from dkt.errors import InputError
-from dkt.store.features import FeatureStore, chunk_file, write_features
+from dkt.store.features import FeatureStore, chunk_file
+from tests.store.stores import write_features
 
 X = np.random.default_rng(0).normal(size=(10, 6)).astype(np.float16)
 LABELS = np.arange(10) % 3 - 1

@@ -43,9 +43,6 @@ def extract_features(
     withhold: Collection[str] | str | Path = (),
     kind: str | None = None,
     encoder: str | None = None,
-    labels: Any = None,
-    split: str | None = None,
-    groups: Any = None,
     seed: int = 0,
     overwrite: bool = False,
 ) -> FeatureStore:
@@ -53,9 +50,9 @@ def extract_features(
 
     Parameters
     ----------
-    source, labels, split, groups
-        Images, or features made elsewhere, which are mixed and scaled. A feature store is checked
-        against `codebook` and returned as it is.
+    source
+        Images, or features made elsewhere, which are mixed and scaled: see `read_set`. A feature
+        store is checked against `codebook` and returned as it is.
     codebook
         A store or model whose encoding to use, as test features must. By default one is fitted.
     withhold
@@ -67,7 +64,7 @@ def extract_features(
     overwrite
         Replace the store of another set, or a large one that was encoded otherwise.
     """
-    found, out = read_set(source, labels=labels, split=split, groups=groups), Path(out).absolute()
+    found, out = read_set(source), Path(out).absolute()
     withhold = read_names(withhold) if isinstance(withhold, str | Path) else [*map(str, withhold)]
     if isinstance(found, FeatureStore):
         check_store(found, codebook, withhold, kind, encoder)

@@ -29,7 +29,22 @@ def read_set(
     groups: Any = None,
     meta: str | Path | None = None,
 ) -> AnySet:
-    """List a set; see `read_image_set` and `read_feature_set`. A pair is (features, labels)."""
+    """List a set of images or features, which any step of classification then takes.
+
+    Parameters
+    ----------
+    source
+        A folder, tar file or table of images; a file or array of features, or a pair
+        (features, labels); or a feature store.
+    labels
+        The labels, if `source` holds none: a file, or for features an array.
+    split
+        The part to take, such as ``train``.
+    groups
+        What must stay together when rows are held out: a column, a file or an array.
+    meta
+        ILSVRC's ``meta.mat``, which names the numbers in `labels`.
+    """
     if isinstance(source, tuple) and len(source) == 2:
         source, labels = source
     if isinstance(source, str | Path) and format_name(Path(source)):

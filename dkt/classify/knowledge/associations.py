@@ -37,19 +37,6 @@ def attribute_targets(values: ArrayLike, source: str, active: float = ACTIVE) ->
     return positive.astype(np.int8) - negative
 
 
-def distinct_columns(targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the columns of `targets` that are worth training, and each column's place among them.
-
-    Identical columns share a place. One without positives or without negatives gets -1.
-    """
-    places = np.full(targets.shape[1], -1)
-    firsts: dict[bytes, int] = {}
-    for column in np.flatnonzero((targets > 0).any(axis=0) & (targets < 0).any(axis=0)):
-        places[column] = firsts.setdefault(targets[:, column].tobytes(), len(firsts))
-    found, first = np.unique(places, return_index=True)
-    return targets[:, first[found >= 0]], places
-
-
 def most_similar(similarities: ArrayLike, k: int = 5) -> np.ndarray:
     """Return ``[classes, known]``: equation 6's weights, 1 / `k` on each class's most similar.
 

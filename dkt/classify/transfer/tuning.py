@@ -31,7 +31,7 @@ def tune(
         trials = (catalogue.tuned(**{setting: value}) for value in values)  # each keeps scores
         methods = (trial.zero_shot(classes).get((name, "default")) for trial in trials)
         errors = [smooth_error(method(scores), truth) if method else np.inf for method in methods]
-        catalogue = catalogue.tuned(**{setting: values[np.argmin(errors)]})
+        catalogue = catalogue.tuned(**{setting: values[int(np.argmin(errors))]})
 
     seen = catalogue.reference
     leaves = catalogue.table.leaves

@@ -8,7 +8,8 @@ from dkt.classify.features.sets import report_overlap
 from dkt.classify.svm.settings import Training
 from dkt.classify.svm.train import train_columns
 from dkt.errors import InputError
-from dkt.store.features import chunk_file, write_features
+from dkt.store.features import chunk_file
+from tests.store.stores import write_features
 
 CLASSES, WIDTH = 8, 96
 RNG = np.random.default_rng(0)
@@ -42,7 +43,7 @@ def held_out_error(store):
 
 @pytest.mark.parametrize("disguise", DISGUISES)
 def test_sorted_unscaled_features_train_as_well_as_clean_ones(tmp_path, disguise):
-    imported = extract_features(DISGUISES[disguise](CLEAN), tmp_path / "a", labels=LABELS)
+    imported = extract_features((DISGUISES[disguise](CLEAN), LABELS), tmp_path / "a")
     assert np.count_nonzero(np.diff(imported.labels)) > 4000
     order = imported.names.astype(int)
     clean = write_features(tmp_path / "b", CLEAN[order], LABELS[order], imported.classes)

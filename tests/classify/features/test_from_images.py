@@ -15,7 +15,7 @@ from dkt.io.images import read_image
 from dkt.store.features import FeatureStore, chunk_file
 from tests.io.photos import ANGLES, make_classes, save, stripes
 
-FIXTURE = Path(__file__).parents[2] / "fixtures" / "features-1.zarr"
+FIXTURE = Path(__file__).parents[2] / "fixtures" / "features-v1.zarr"
 """A store whose codebook is very small, which also makes it quick to encode with."""
 
 

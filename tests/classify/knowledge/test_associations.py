@@ -4,7 +4,6 @@ from numpy import nan
 from dkt.classify.knowledge.associations import (
     associate,
     attribute_targets,
-    distinct_columns,
     most_similar,
 )
 
@@ -29,13 +28,6 @@ def test_a_table_keeps_its_own_thresholds():
     values = [[1, -1, 0.1, -0.1, nan, 1]]
     assert associate(values, "table").tolist() == [[1, 0, 1, 0, 0, 1]]
     assert attribute_targets(values, "table").tolist() == [[1, -1, 0, 0, 0, 1]]
-
-
-def test_useless_and_repeated_columns_are_not_trained():
-    targets = np.array([[-1, 1, 1, 1, -1], [0, -1, 1, -1, 1], [-1, 0, 0, 0, 0]], np.int8)
-    distinct, places = distinct_columns(targets)
-    assert distinct.tolist() == [[1, -1], [-1, 1], [0, 0]]
-    assert places.tolist() == [-1, 0, -1, 0, 1]
 
 
 def test_most_similar_classes_share_ties_and_skip_the_unknown():

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dkt.classify.svm import kernels
 from dkt.classify.svm.rows import ArrayRows, epoch_order
 from dkt.classify.svm.settings import PAPER, Training
 from dkt.classify.svm.train import train_columns
@@ -47,6 +48,16 @@ def test_the_block_kernel_equals_sgd_one_row_at_a_time(
         weights, bias = slow_mean_sgd(x, labels, target, settings)
         np.testing.assert_allclose(model.weights[column], weights, atol=2e-5)
         np.testing.assert_allclose(model.bias[column].sum(), bias, atol=1e-6)
+
+
+def test_equal_columns_are_trained_once(monkeypatch):
+    widths, descend = set(), kernels.descend
+    monkeypatch.setattr(
+        kernels, "descend", lambda v, *rest: widths.add(v.shape[1]) or descend(v, *rest)
+    )
+    model = train(ArrayRows(*blobs(60, 5, 3)), np.tile(one_vs_all(3), 4))
+    assert widths == {3}
+    assert np.array_equal(model.weights, np.tile(model.weights[:3], (4, 1)))
 
 
 def test_the_paper_averages_a_classifier_on_each_block(tmp_path):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dkt.classify.svm.rows import epoch_draws, epoch_order
-from dkt.store.features import write_features
+from tests.store.stores import write_features
 
 
 def blobs(count, features, classes, seed=0, spread=1.0):

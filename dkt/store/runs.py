@@ -20,16 +20,23 @@ def check_run(run: Path, job: str, *, overwrite: bool) -> None:
         raise InputError(f"{run} is a file. Give --out the name of a folder.")
     if overwrite or all(path.name.startswith(".") for path in run.glob("*")):
         return
-    try:
-        settings = json.loads((run / "settings.json").read_bytes())
-        is_ours = (settings["format"], settings["job"]) == (FORMAT.name, job)
-    except (OSError, ValueError, KeyError, TypeError):
-        is_ours = False
-    if not is_ours:
+    if read_record(run).get("job") != job:
         raise InputError(
             f"{run} is not empty, and is not a run of dkt {job}. Choose another --out, or pass "
             "--overwrite to write into it."
         )
+
+
+def read_record(run: Path) -> dict[str, Any]:
+    """Return what `record_run` wrote, or nothing if the folder is not a run's."""
+    try:
+        record = json.loads((run / "settings.json").read_bytes())
+    except (OSError, ValueError):
+        return {}
+    if not isinstance(record, dict) or record.get("format") != FORMAT.name:
+        return {}
+    FORMAT.check_version(run, record)
+    return record
 
 
 def record_run(run: Path, job: str, settings: Mapping[str, Any]) -> None:
