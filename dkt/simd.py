@@ -1,10 +1,11 @@
-"""Vectors of eight float32 lanes, for use inside kernels.
+"""Vectors of float32 lanes, for use inside kernels.
 
 LLVM vectorises simple loops by itself, but does not keep a tile of sums in registers. With these
-a kernel can. They compile to AVX2 or NEON instructions, or to scalar code where there are none.
+a kernel can. They compile to AVX or NEON instructions, or to scalar code where there are none.
 
-An `index` counts elements from the start of a C-contiguous array of any shape, and is not checked.
-Vectors support ``+``, ``-``, ``*`` and ``/``.
+A plain vector has `LANES` lanes on every machine. A wide one has `WIDE`, which is twice as many
+where the processor has AVX-512. Both support ``+``, ``-``, ``*`` and ``/``. An `index` counts
+elements from the start of a C-contiguous array of any shape, and is not checked.
 """
 
 import operator
@@ -14,27 +15,36 @@ from typing import Any
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import models, overload, register_model
 
 intrinsic: Any = extending.intrinsic  # numba's stub hides that callers omit the first argument
 
+# numba files its cached code under these features too, so no machine loads another's width.
+_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 LANES = 8
-_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+WIDE = 16 if "+avx512f" in _FEATURES else LANES
 _INTEGER = ir.IntType(32)
 
 
-class _VectorType(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name="float32x8")
+class _Vector(types.Type):
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        super().__init__(name=f"float32x{lanes}")
 
 
-_vector = _VectorType()
-
-
-@register_model(_VectorType)
+@register_model(_Vector)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector_type: Any) -> None:
-        super().__init__(manager, vector_type, _FLOATS)
+    def __init__(self, manager: Any, vector: Any) -> None:
+        super().__init__(manager, vector, _floats(vector.lanes))
+
+
+def _floats(lanes: int) -> Any:
+    return ir.VectorType(ir.FloatType(), lanes)
+
+
+def _alike(*vectors: Any) -> bool:
+    return isinstance(vectors[0], _Vector) and len(set(vectors)) == 1
 
 
 def _holds(array: Any, dtype: Any) -> bool:
@@ -46,32 +56,56 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, pointee: Any
     return builder.bitcast(builder.gep(data, [args[1]]), pointee.as_pointer())
 
 
-def _call(builder: Any, name: str, args: Any, returns: Any = _FLOATS) -> Any:
+def _call(builder: Any, name: str, args: Any, returns: Any) -> Any:
     function_type = ir.FunctionType(returns, [arg.type for arg in args])
-    function = cgutils.get_or_insert_function(builder.module, function_type, f"llvm.{name}.v8f32")
+    name = f"llvm.{name}.v{args[-1].type.count}f32"
+    function = cgutils.get_or_insert_function(builder.module, function_type, name)
     return builder.call(function, args, fastmath=("reassoc", "contract", "nsz"))
 
 
-@intrinsic
-def load(_: Any, array: Any, index: Any) -> Any:
-    """Return eight values of a float32 array, from `index` on."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, signature, args, _FLOATS), align=4)
-
-    return (_vector(array, types.intp), emit) if _holds(array, types.float32) else None
+def _pick(builder: Any, left: Any, right: Any, lanes: Any) -> Any:
+    return builder.shuffle_vector(left, right, ir.VectorType(_INTEGER, len(lanes))(list(lanes)))
 
 
-@intrinsic
-def load_half(_: Any, array: Any, index: Any) -> Any:
-    """Return eight values of a float16 array, passed as its uint16 view, from `index` on."""
+def _makers(lanes: int) -> tuple[Any, Any, Any]:
+    """Return the three functions that make a vector of so many lanes."""
+    vector, floats = _Vector(lanes), _floats(lanes)
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        halves = ir.VectorType(ir.HalfType(), LANES)
-        values = builder.load(_address(context, builder, signature, args, halves), align=2)
-        return builder.fpext(values, _FLOATS)
+    @intrinsic
+    def load(_: Any, array: Any, index: Any) -> Any:
+        """Return values of a float32 array, from `index` on."""
 
-    return (_vector(array, types.intp), emit) if _holds(array, types.uint16) else None
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.load(_address(context, builder, signature, args, floats), align=4)
+
+        return (vector(array, types.intp), emit) if _holds(array, types.float32) else None
+
+    @intrinsic
+    def load_half(_: Any, array: Any, index: Any) -> Any:
+        """Return values of a float16 array, passed as its uint16 view, from `index` on."""
+
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            halves = ir.VectorType(ir.HalfType(), lanes)
+            values = builder.load(_address(context, builder, signature, args, halves), align=2)
+            return builder.fpext(values, floats)
+
+        return (vector(array, types.intp), emit) if _holds(array, types.uint16) else None
+
+    @intrinsic
+    def splat(_: Any, value: Any) -> Any:
+        """Return a vector with `value` in every lane."""
+
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            first = builder.insert_element(floats(ir.Undefined), args[0], _INTEGER(0))
+            return _pick(builder, first, first, [0] * lanes)
+
+        return vector(types.float32), emit
+
+    return load, load_half, splat
+
+
+load, load_half, splat = _makers(LANES)
+wide_load, wide_load_half, wide_splat = _makers(WIDE)
 
 
 @intrinsic
@@ -79,21 +113,11 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     """Write `vector` into a float32 array, from `index` on."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.store(args[2], _address(context, builder, signature, args, _FLOATS), align=4)
+        builder.store(args[2], _address(context, builder, signature, args, args[2].type), align=4)
         return context.get_dummy_value()
 
-    return (types.none(array, types.intp, _vector), emit) if _holds(array, types.float32) else None
-
-
-@intrinsic
-def splat(_: Any, value: Any) -> Any:
-    """Return a vector with `value` in every lane."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(_FLOATS(ir.Undefined), args[0], _INTEGER(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(_INTEGER, LANES)([0] * LANES))
-
-    return _vector(types.float32), emit
+    fits = _holds(array, types.float32) and _alike(vector)
+    return (types.none(array, types.intp, vector), emit) if fits else None
 
 
 @intrinsic
@@ -101,9 +125,9 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """Return ``a * b + c``."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _call(builder, "fmuladd", args)
+        return _call(builder, "fmuladd", args, args[0].type)
 
-    return _vector(_vector, _vector, _vector), emit
+    return (a(a, b, c), emit) if _alike(a, b, c) else None
 
 
 @intrinsic
@@ -114,7 +138,7 @@ def total(_: Any, vector: Any) -> Any:
         scalar = ir.FloatType()
         return _call(builder, "vector.reduce.fadd", [scalar(0), args[0]], scalar)
 
-    return types.float32(_vector), emit
+    return (types.float32(vector), emit) if _alike(vector) else None
 
 
 @intrinsic
@@ -122,10 +146,10 @@ def any_greater(_: Any, a: Any, b: Any) -> Any:
     """Return whether ``a > b`` in any lane."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits = builder.bitcast(builder.fcmp_ordered(">", *args), ir.IntType(LANES))
+        bits = builder.bitcast(builder.fcmp_ordered(">", *args), ir.IntType(a.lanes))
         return builder.icmp_unsigned("!=", bits, bits.type(0))
 
-    return types.boolean(_vector, _vector), emit
+    return (types.boolean(a, b), emit) if _alike(a, b) else None
 
 
 @intrinsic
@@ -137,7 +161,7 @@ def largest(_: Any, vector: Any) -> Any:
         result.fastmath.add("nnan")
         return result
 
-    return types.float32(_vector), emit
+    return (types.float32(vector), emit) if _alike(vector) else None
 
 
 @intrinsic
@@ -145,12 +169,13 @@ def add_four(_: Any, array: Any, index: Any, vector: Any) -> Any:
     """Add the first four lanes of `vector` to a float32 array, from `index` on."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        four = builder.shuffle_vector(args[2], args[2], ir.VectorType(_INTEGER, 4)([0, 1, 2, 3]))
+        four = _pick(builder, args[2], args[2], range(4))
         address = _address(context, builder, signature, args, four.type)
         builder.store(builder.fadd(builder.load(address, align=4), four), address, align=4)
         return context.get_dummy_value()
 
-    return (types.none(array, types.intp, _vector), emit) if _holds(array, types.float32) else None
+    fits = _holds(array, types.float32) and _alike(vector)
+    return (types.none(array, types.intp, vector), emit) if fits else None
 
 
 @intrinsic
@@ -158,17 +183,19 @@ def four_totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     """Return a vector whose first four lanes are the sums of the lanes of `a`, `b`, `c` and `d`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def fold(left: Any, right: Any, lanes: list[int], partner: int) -> Any:
-            masks = (lanes, [lane ^ partner for lane in lanes])
-            picks = (ir.VectorType(_INTEGER, LANES)(mask) for mask in masks)
-            return builder.fadd(*(builder.shuffle_vector(left, right, pick) for pick in picks))
+        def fold(left: Any, right: Any, four: list[int], partner: int) -> Any:
+            """Add neighbouring lanes. Each group of four lanes keeps to itself, which is cheap."""
+            lanes = [start + lane for start in range(0, a.lanes, 4) for lane in four]
+            masks = lanes, [lane ^ partner for lane in lanes]
+            return builder.fadd(*(_pick(builder, left, right, mask) for mask in masks))
 
-        interleaved = [0, 8, 1, 9, 4, 12, 5, 13]
-        pairs = [fold(args[first], args[first + 1], interleaved, 2) for first in (0, 2)]
-        halves = fold(pairs[0], pairs[1], [0, 1, 8, 9, 4, 5, 12, 13], 2)
-        return fold(halves, halves, list(range(LANES)), 4)
+        pairs = [fold(args[i], args[i + 1], [0, a.lanes, 1, a.lanes + 1], 2) for i in (0, 2)]
+        sums, apart = fold(pairs[0], pairs[1], [0, 1, a.lanes, a.lanes + 1], 2), a.lanes // 2
+        while apart >= 4:
+            sums, apart = fold(sums, sums, [0, 1, 2, 3], apart), apart // 2
+        return sums
 
-    return _vector(_vector, _vector, _vector, _vector), emit
+    return (a(a, b, c, d), emit) if _alike(a, b, c, d) else None
 
 
 @intrinsic
@@ -194,7 +221,7 @@ def _lanewise(instruction: Callable[[Any, Any, Any], Any]) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             return instruction(builder, *args)
 
-        return _vector(_vector, _vector), emit
+        return (a(a, b), emit) if _alike(a, b) else None
 
     return apply
 
@@ -211,7 +238,7 @@ def _overload(python_operator: Any, instruction: Any) -> None:
         def implementation(a: Any, b: Any) -> Any:
             return apply(a, b)
 
-        return implementation if a == b == _vector else None
+        return implementation if _alike(a, b) else None
 
 
 for _operators, _instruction in {

@@ -19,11 +19,15 @@ from typing import Any
 import numpy as np
 
 from dkt.jit import kernel
-from dkt.simd import LANES, add_four, fma, four_totals, load, load_half, prefetch, splat, store
+from dkt.simd import WIDE, add_four, fma, four_totals, prefetch, store
+from dkt.simd import wide_load as load
+from dkt.simd import wide_load_half as load_half
+from dkt.simd import wide_splat as splat
 
 BATCH = 192
 TILE = 3
-STRIDE = 4 * LANES  # a cache line of float16; a panel's width is a multiple of this
+LINE = 32  # the float16 values in a cache line
+STRIDE = 64  # a panel's width is a multiple of this: four of the widest vectors
 SLACK = 8  # `_score_tile` reads a list of rows up to so far past its end
 BIAS_RATE = 0.01  # Bottou's: the bias moves by this share of a step
 
@@ -59,7 +63,7 @@ def gram(
             if count > 0:
                 for c in range(TILE):
                     at = (panel * BATCH + order[first + c]) * width
-                    for k in range(0, width, LANES):
+                    for k in range(0, width, WIDE):
                         store(left, c * width + k, load_half(x, at + k))
                 tile_sums = sums[part_of[panel], first // TILE]
                 _score_tile(left, 0, x, panel, order[first + 1 :], count, tile_sums)
@@ -212,7 +216,7 @@ def _walk(
             if pulls[n, c] != 0 and (score if pulls[n, c] > 0 else -score) < shrink:
                 move = np.float32(rules[c, 0] * pulls[n, c])
                 bias[c] += BIAS_RATE * move / (shrink + rules[c, 1])
-                for later in range(row - row % LANES, BATCH, LANES):
+                for later in range(row - row % WIDE, BATCH, WIDE):
                     at = c * BATCH + later
                     product = load(products, row * BATCH + later)
                     store(corrections, at, fma(splat(move), product, load(corrections, at)))
@@ -243,15 +247,15 @@ def _score_tile(
         next0, next1, next2, next3 = _four_places(rows, n + 4, panel, width)
         ahead = at + TILE * width + min(n // 4, TILE - 1) * width
         a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = c0 = c1 = c2 = c3 = splat(0)
-        for line in range(0, width, STRIDE):
+        for line in range(0, width, LINE):
             prefetch(x, next0 + line)
             prefetch(x, next1 + line)
             prefetch(x, next2 + line)
             prefetch(x, next3 + line)
             prefetch(v, ahead + line)
             prefetch(v, ahead + line + 16)
-            for j in range(4):
-                k = line + j * LANES
+            for j in range(LINE // WIDE):
+                k = line + j * WIDE
                 a, b, c = load(v, at + k), load(v, at + width + k), load(v, at + 2 * width + k)
                 value = load_half(x, row0 + k)
                 a0, b0, c0 = fma(a, value, a0), fma(b, value, b0), fma(c, value, c0)
@@ -285,22 +289,23 @@ def _move_tile(
 ) -> None:
     """Add the listed rows, times their `moves`, to one panel of three columns."""
     width = x.shape[2]
-    for k in range(0, width, STRIDE):
+    for k in range(0, width, 4 * WIDE):
         a, b, c = at + k, at + width + k, at + 2 * width + k
-        a0, a1, a2, a3 = load(v, a), load(v, a + 8), load(v, a + 16), load(v, a + 24)
-        b0, b1, b2, b3 = load(v, b), load(v, b + 8), load(v, b + 16), load(v, b + 24)
-        c0, c1, c2, c3 = load(v, c), load(v, c + 8), load(v, c + 16), load(v, c + 24)
+        a0, a1, a2, a3 = _load_four(v, a)
+        b0, b1, b2, b3 = _load_four(v, b)
+        c0, c1, c2, c3 = _load_four(v, c)
         for n in range(count):
             row = (panel * BATCH + rows[n]) * width + k
-            prefetch(x, row + 2 * STRIDE)
+            for line in range(0, 4 * WIDE, LINE):
+                prefetch(x, row + 8 * WIDE + line)
             p, q, r = splat(moves[n, 0]), splat(moves[n, 1]), splat(moves[n, 2])
             value = load_half(x, row)
             a0, b0, c0 = fma(p, value, a0), fma(q, value, b0), fma(r, value, c0)
-            value = load_half(x, row + 8)
+            value = load_half(x, row + WIDE)
             a1, b1, c1 = fma(p, value, a1), fma(q, value, b1), fma(r, value, c1)
-            value = load_half(x, row + 16)
+            value = load_half(x, row + 2 * WIDE)
             a2, b2, c2 = fma(p, value, a2), fma(q, value, b2), fma(r, value, c2)
-            value = load_half(x, row + 24)
+            value = load_half(x, row + 3 * WIDE)
             a3, b3, c3 = fma(p, value, a3), fma(q, value, b3), fma(r, value, c3)
         _store_four(v, a, a0, a1, a2, a3)
         _store_four(v, b, b0, b1, b2, b3)
@@ -308,8 +313,13 @@ def _move_tile(
 
 
 @kernel
+def _load_four(v: np.ndarray, at: int) -> tuple[Any, Any, Any, Any]:
+    return load(v, at), load(v, at + WIDE), load(v, at + 2 * WIDE), load(v, at + 3 * WIDE)
+
+
+@kernel
 def _store_four(v: np.ndarray, at: int, first: Any, second: Any, third: Any, fourth: Any) -> None:
     store(v, at, first)
-    store(v, at + 8, second)
-    store(v, at + 16, third)
-    store(v, at + 24, fourth)
+    store(v, at + WIDE, second)
+    store(v, at + 2 * WIDE, third)
+    store(v, at + 3 * WIDE, fourth)

@@ -10,7 +10,7 @@ import numpy as np
 
 from dkt.detect.model.hog import CHANNELS
 from dkt.jit import kernel
-from dkt.simd import LANES, fma, largest, load, maximum, splat, total
+from dkt.simd import LANES, WIDE, fma, largest, load, maximum, splat, total, wide_load, wide_splat
 
 REACH = 4  # the furthest that a part moves from its anchor, in cells
 MARGIN = LANES  # padding that covers the reach, and a run of windows that passes the last one
@@ -21,8 +21,8 @@ _FEWEST_KEPT = 6
 
 @kernel
 def _three_cells(cells: np.ndarray, at: int) -> tuple[Any, Any, Any]:
-    """Return the same eight channels of three neighbouring cells."""
-    return load(cells, at), load(cells, at + CHANNELS), load(cells, at + 2 * CHANNELS)
+    """Return a vector of the same channels from each of three neighbouring cells."""
+    return wide_load(cells, at), wide_load(cells, at + CHANNELS), wide_load(cells, at + 2 * CHANNELS)
 
 
 @kernel
@@ -41,11 +41,11 @@ def _respond_run(
     """
     height, width, _ = weights.shape
     in_threes = (width - width % 3) * CHANNELS
-    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = splat(0)
+    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = wide_splat(0)
     for row in range(height):
         start, own = ((y + row) * features.shape[1] + x) * CHANNELS, row * width * CHANNELS
         for column in range(0, in_threes, 3 * CHANNELS):
-            for k in range(column, column + CHANNELS, LANES):
+            for k in range(column, column + CHANNELS, WIDE):
                 three, at = _three_cells(weights, own + k), start + k
                 s0 = _add_products(_three_cells(features, at), three, s0)
                 s1 = _add_products(_three_cells(features, at + CHANNELS), three, s1)
@@ -55,16 +55,16 @@ def _respond_run(
                 s5 = _add_products(_three_cells(features, at + 5 * CHANNELS), three, s5)
                 s6 = _add_products(_three_cells(features, at + 6 * CHANNELS), three, s6)
                 s7 = _add_products(_three_cells(features, at + 7 * CHANNELS), three, s7)
-        for k in range(in_threes, width * CHANNELS, LANES):
-            weight, at = load(weights, own + k), start + k
-            s0 = fma(load(features, at), weight, s0)
-            s1 = fma(load(features, at + CHANNELS), weight, s1)
-            s2 = fma(load(features, at + 2 * CHANNELS), weight, s2)
-            s3 = fma(load(features, at + 3 * CHANNELS), weight, s3)
-            s4 = fma(load(features, at + 4 * CHANNELS), weight, s4)
-            s5 = fma(load(features, at + 5 * CHANNELS), weight, s5)
-            s6 = fma(load(features, at + 6 * CHANNELS), weight, s6)
-            s7 = fma(load(features, at + 7 * CHANNELS), weight, s7)
+        for k in range(in_threes, width * CHANNELS, WIDE):
+            weight, at = wide_load(weights, own + k), start + k
+            s0 = fma(wide_load(features, at), weight, s0)
+            s1 = fma(wide_load(features, at + CHANNELS), weight, s1)
+            s2 = fma(wide_load(features, at + 2 * CHANNELS), weight, s2)
+            s3 = fma(wide_load(features, at + 3 * CHANNELS), weight, s3)
+            s4 = fma(wide_load(features, at + 4 * CHANNELS), weight, s4)
+            s5 = fma(wide_load(features, at + 5 * CHANNELS), weight, s5)
+            s6 = fma(wide_load(features, at + 6 * CHANNELS), weight, s6)
+            s7 = fma(wide_load(features, at + 7 * CHANNELS), weight, s7)
     out[0], out[1], out[2], out[3] = total(s0), total(s1), total(s2), total(s3)
     out[4], out[5], out[6], out[7] = total(s4), total(s5), total(s6), total(s7)
 

@@ -53,7 +53,7 @@ def hog(pixels: np.ndarray, cell: int, pad_rows: int, pad_columns: int) -> np.nd
     """
     rows = (pixels.shape[0] + cell // 2) // cell
     columns = (pixels.shape[1] + cell // 2) // cell
-    features = np.empty((rows + 2 * pad_rows, columns + 2 * pad_columns, CHANNELS), np.float32)
+    features = _aligned_cells(rows + 2 * pad_rows, columns + 2 * pad_columns)
     energy = _histograms(pixels, cell, features, pad_rows, pad_columns)
     _normalise(features, energy, pad_rows, pad_columns)
     outside = np.zeros(CHANNELS, np.float32)
@@ -64,6 +64,15 @@ def hog(pixels: np.ndarray, cell: int, pad_rows: int, pad_columns: int) -> np.nd
                 for k in range(0, CHANNELS, LANES):
                     store(features, (y * features.shape[1] + x) * CHANNELS + k, load(outside, k))
     return features
+
+
+@kernel
+def _aligned_cells(rows: int, columns: int) -> np.ndarray:
+    """Return empty cells that start on cache lines, since a load across two costs double."""
+    size = rows * columns * CHANNELS
+    memory = np.empty(size + CHANNELS, np.float32)
+    start = -np.intp(memory.ctypes.data) // memory.itemsize % CHANNELS
+    return memory[start : start + size].reshape(rows, columns, CHANNELS)
 
 
 @kernel
