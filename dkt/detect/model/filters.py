@@ -22,7 +22,11 @@ _FEWEST_KEPT = 6
 @kernel
 def _three_cells(cells: np.ndarray, at: int) -> tuple[Any, Any, Any]:
     """Return a vector of the same channels from each of three neighbouring cells."""
-    return wide_load(cells, at), wide_load(cells, at + CHANNELS), wide_load(cells, at + 2 * CHANNELS)
+    return (
+        wide_load(cells, at),
+        wide_load(cells, at + CHANNELS),
+        wide_load(cells, at + 2 * CHANNELS),
+    )
 
 
 @kernel
