@@ -149,7 +149,9 @@ def train(
 @app.command()
 @on_cluster
 def predict(
-    model: Annotated[str, typer.Argument(help=f"{_MENTORS} Or a folder of dkt detectors.")],
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL", help=f"{_MENTORS} Or a folder of dkt detectors.")
+    ],
     inputs: Annotated[
         list[Any], typer.Argument(parser=path_or_url, metavar="INPUT...", help=_PICTURES)
     ],
@@ -211,8 +213,11 @@ def predict(
 
 @app.command()
 def evaluate(
-    detections: Annotated[str, typer.Argument(help="A detections store, or boxes in any format.")],
-    truth: Annotated[str, typer.Argument(help="The labels.")],
+    detections: Annotated[
+        str,
+        typer.Argument(metavar="DETECTIONS", help="A detections store, or boxes in any format."),
+    ],
+    truth: Annotated[str, typer.Argument(metavar="TRUTH", help="The labels.")],
     *,
     out: Out,
     classes: SomeClasses = None,
