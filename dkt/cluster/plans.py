@@ -35,6 +35,8 @@ class Plan:
         Bytes that are still to be written.
     estimate
         Returns the stage's seconds on one core, from a short measurement. Only dry runs call it.
+    scratch
+        Bytes of disk that the stage frees again before the next one starts.
     """
 
     name: str
@@ -44,6 +46,7 @@ class Plan:
     memory: int = 0
     disk: int = 0
     estimate: Callable[[], float] | None = None
+    scratch: int = 0
 
 
 class _DryRunOver(BaseException):
@@ -103,7 +106,7 @@ def admit(output: Path, *plans: Plan) -> None:
                 f"{format_bytes(available.memory)}. Use fewer --workers, a larger "
                 "--worker-memory, or more memory in the cluster file."
             )
-    if (needed := sum(plan.disk for plan in plans)) > free:
+    if (needed := _disk(plans)) > free:
         raise InputError(
             f"{output} needs {format_bytes(needed)} of disk, but only {format_bytes(free)} is "
             "free. Free some space, or choose an output on another disk."
@@ -122,6 +125,10 @@ def _worker_memory(plan: Plan, available: Resources) -> int:
     return WORKER_BYTES + available.threads * plan.memory
 
 
+def _disk(plans: Sequence[Plan]) -> int:
+    return sum(plan.disk for plan in plans) + max((plan.scratch for plan in plans), default=0)
+
+
 def _table(plans: Sequence[Plan], available: Resources, free: int) -> str:
     rows = [("stage", "to do", "tasks", "memory a worker", "disk", "time")]
     total = 0.0
@@ -135,12 +142,12 @@ def _table(plans: Sequence[Plan], available: Resources, free: int) -> str:
                 f"{plan.count:,} {plan.noun}",
                 f"{plan.tasks:,}",
                 format_bytes(_worker_memory(plan, available)),
-                format_bytes(plan.disk),
+                format_bytes(_disk([plan])),
                 "not measured" if seconds is None else clock(seconds),
             )
         )
     if len(plans) > 1:
-        tasks, disk = sum(plan.tasks for plan in plans), sum(plan.disk for plan in plans)
+        tasks, disk = sum(plan.tasks for plan in plans), _disk(plans)
         rows.append(("total", "", f"{tasks:,}", "", format_bytes(disk), clock(total)))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

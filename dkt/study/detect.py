@@ -257,7 +257,6 @@ def _times(count: int, plan: Plan) -> Plan:
         plan,
         name=f"{count} x {plan.name}",
         tasks=count * plan.tasks,
-        disk=count * plan.disk,
         estimate=(lambda: count * once()) if once else None,
     )
 

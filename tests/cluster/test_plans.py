@@ -24,6 +24,14 @@ def test_a_dry_run_prints_its_plans_and_goes_no_further(tmp_path, capsys):
     ]
 
 
+def test_stages_take_turns_with_their_scratch_space(tmp_path, capsys):
+    with dry_run(Resources(1, 1, GIB)):
+        admit(tmp_path, *[Plan("train", 1, "rounds", 1, disk=2**20, scratch=2**22)] * 3)
+    *_, stage, total, _ = capsys.readouterr().out.splitlines()
+    assert "5.00 MiB" in stage
+    assert "7.00 MiB" in total
+
+
 def test_a_stage_without_a_plan_measures_itself_and_writes_nothing(tmp_path, capsys):
     units = [Unit(str(i), range(10), i) for i in range(3)]
     with dry_run(Resources(1, 1, GIB)), Stage("parse", tmp_path / "parts", None) as stage:

@@ -14,7 +14,7 @@ LARGEST_PASS = 320 * 2**20  # bytes of weights
 SMALLEST_PASS = 96  # columns
 LARGEST_BLOCK = 224 * 2**20  # bytes: larger ones fill the pipeline late, smaller send more weights
 LONGEST_BLOCK = 512  # batches: the list of a block's rows goes through the scheduler
-WEIGHT_COPIES = 1.5  # on a worker: all the groups may wait there, while some are in transit
+WEIGHT_COPIES = 2  # on a worker: all the groups may wait there, and be in transit as well
 ROUND_SECONDS = 120
 PRODUCTS_A_SECOND = 15e9  # multiply-adds of one core, with all overheads; only sizes the rounds
 
@@ -47,7 +47,7 @@ class Budget:
         fit = int(min(LARGEST_PASS, free / 2 / WEIGHT_COPIES) / column_bytes)
         passes = math.ceil(columns / max(SMALLEST_PASS, fit // TILE * TILE))
         columns = TILE * math.ceil(columns / passes / TILE)
-        weights = int(WEIGHT_COPIES * columns * column_bytes)
+        weights = WEIGHT_COPIES * columns * column_bytes
         block_bytes = min(LARGEST_BLOCK, (free - weights) // BLOCKS_IN_FLIGHT)
         batches = max(1, min(block_bytes // layout.batch_bytes, LONGEST_BLOCK, total))
         held = min(BLOCKS_IN_FLIGHT * batches, math.ceil(total / cluster.workers))

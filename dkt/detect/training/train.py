@@ -103,7 +103,8 @@ def plan_training(boxset: BoxSet, label: str, kind: Kind = "template") -> Plan:
 
     memory = int(cells * CHANNELS * 4 * (schedule.levels + 2))
     tasks = sum(len(task.positives) + len(task.negatives) for task in schedule.certain_rounds)
-    return Plan(f"train {label}", pictures, "images", tasks, memory, 4 * CACHE_BYTES, estimate)
+    name = f"train {label}"
+    return Plan(name, pictures, "images", tasks, memory, 0, estimate, scratch=4 * CACHE_BYTES)
 
 
 def _begin(scenes: Sequence[Scene], label: str, kind: Kind, seed: int) -> tuple[State, Schedule]:
