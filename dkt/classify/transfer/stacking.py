@@ -62,7 +62,9 @@ def stack(
     base = _by_block(base, scores.statistics, blocks)
     first = base(scores)
     unit = np.float32(first.std() / max(unseen.std(), 1e-6))
-    errors = [smooth_error((1 - s) * first + s * unit * unseen, labels) for s in SHARES]
+    unseen *= unit
+    unseen -= first  # in place: these are the driver's largest arrays
+    errors = [smooth_error(first + s * unseen, labels) for s in SHARES]
     share = SHARES[np.argmin(errors)]
     return Method(
         "by_block",
