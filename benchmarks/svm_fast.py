@@ -17,7 +17,7 @@ from dkt.metrics.errors import flat_errors
 from dkt.store.features import FeatureStore
 
 PRODUCT_ROWS = 2048
-TRAININGS = {"fast": replace(FAST, epochs=5), "exact": replace(EXACT, epochs=20)}
+TRAININGS = {"fast": replace(FAST, balance=16, epochs=5), "exact": replace(EXACT, epochs=20)}
 
 
 def errors_of(model: Linear, test: FeatureStore) -> list[float]:
