@@ -36,7 +36,9 @@ def test_both_halves_learn(demo):
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_runs_and_shows_a_figure(demo, path):
     notebook = nbformat.read(path, as_version=4)
-    NotebookClient(notebook, resources={"metadata": {"path": demo[0].parent}}).execute()
+    place = {"metadata": {"path": demo[0].parent}}
+    NotebookClient(notebook, resources=place, coalesce_streams=True).execute()  # as Jupyter shows
     nbformat.write(notebook, demo[0].parent / path.name)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert any("image/png" in output.get("data", {}) for output in outputs)
+    assert not any(" left" in output.get("text", "") for output in outputs), "progress piles up"

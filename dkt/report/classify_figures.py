@@ -29,7 +29,7 @@ def plot_learning_curves(run: Run, *, ax: Axes | None = None) -> Axes:
         label = f"{model}, {words} weights"
         ax.plot(curve["epoch"], curve["error"], style, color=colour, label=label, markersize=4)
     low, high = ax.get_ylim()
-    ax.set_ylim(max(low, 0), max(high, low + 1))
+    ax.set_ylim(max(low, 0), low + 1.5 * max(high - low, 1))  # the top third is for the legend
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return finish(ax, "No rows were held out")
 
