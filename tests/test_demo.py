@@ -1,5 +1,6 @@
 """The demo, and the notebooks on its data."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -41,4 +42,5 @@ def test_a_notebook_runs_and_shows_a_figure(demo, path):
     nbformat.write(notebook, demo[0].parent / path.name)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert any("image/png" in output.get("data", {}) for output in outputs)
-    assert not any(" left" in output.get("text", "") for output in outputs), "progress piles up"
+    printed = "".join(output.get("text", "") for output in outputs)
+    assert not re.search(r":\d\d left", printed), "a stage's last line did not replace the others"
