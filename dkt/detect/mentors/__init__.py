@@ -22,18 +22,31 @@ from dkt.networks.specs import find_spec
 
 MentorLike = str | os.PathLike[str] | Detector | BoxSet | Mentor
 Mentors = MentorLike | Sequence[MentorLike] | Mapping[str, MentorLike]
+Prompts = Mapping[str, Sequence[str]]
+"""The texts by which a text-prompted mentor looks for each class."""
 
 _PUBLISHED_NAMES = {"inriaperson": "person"}
 
 
-def open_mentor(mentor: MentorLike, renames: Mapping[str, str], **reading: Any) -> list[BoxSource]:
+def open_mentor(
+    mentor: MentorLike,
+    renames: Mapping[str, str],
+    *,
+    prompts: Prompts | None = None,
+    **reading: Any,
+) -> list[BoxSource]:
     """Open anything that ``--mentor`` takes. `reading` goes to `read_boxes`, for detections."""
     folded = _PUBLISHED_NAMES | {fold(theirs): ours for theirs, ours in renames.items()}
     return [replace(source, renames=folded) for source in _open(mentor, folded, reading)]
 
 
 def assign_mentors(
-    mentors: Mentors, classes: Sequence[str], renames: Mapping[str, str], **reading: Any
+    mentors: Mentors,
+    classes: Sequence[str],
+    renames: Mapping[str, str],
+    *,
+    prompts: Prompts | None = None,
+    **reading: Any,
 ) -> list[BoxSource]:
     """Give each class the mentor named for it, or else the first that knows it, or else none."""
     free = {fold(name): name for name in classes}
@@ -46,7 +59,7 @@ def assign_mentors(
                 f"classes: {choices(given, classes)}."
             )
         key = os.fspath(mentor) if isinstance(mentor, str | os.PathLike) else id(mentor)
-        opened[key] = opened.get(key) or open_mentor(mentor, renames, **reading)
+        opened[key] = opened.get(key) or open_mentor(mentor, renames, prompts=prompts, **reading)
         wanted = list(free.values()) if given is None else [free[fold(given)]]
         for source in _serving(opened[key], wanted, named=given is not None):
             sources.append(source)
