@@ -1,4 +1,5 @@
 import os
+import shutil
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -58,3 +59,21 @@ def client(two_workers):
 
     with Client(two_workers) as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    require(shutil.which("chromedriver"), "needs Debian's chromium and chromium-driver")
+    from tests.browser import Browser
+
+    with Browser() as browser:
+        yield browser
+
+
+@pytest.fixture
+def browser(chromium):
+    """A `Browser` at 1440 pixels in the light theme, on a blank page with an empty console."""
+    chromium.view()
+    chromium.errors()
+    yield chromium
+    chromium.get("about:blank")

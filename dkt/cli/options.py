@@ -15,6 +15,9 @@ Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Replace files at the output that are yours, or edited.")
 ]
 Out = Annotated[Path, typer.Option("--out", help="Where to write the result.")]
+Tables = Annotated[
+    bool, typer.Option("--tables", help="Print the papers' comparison tables after the verdict.")
+]
 
 
 Command = Callable[..., None]

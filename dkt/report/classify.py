@@ -77,7 +77,7 @@ def write_report(run: Run) -> Path:
     return write_page(
         run,
         "classify.html",
-        verdict=[row["sentence"] for row in _rows(run, "verdict")],
+        sentences=[row["sentence"] for row in _rows(run, "verdict")],
         settings=settings,
         skipped=_rows(run, "skipped"),
         learning=svg(plot_learning_curves, run) if has_table(run, "learning") else None,

@@ -2,39 +2,17 @@ import shutil
 
 import pandas as pd
 import pytest
-from selenium.webdriver.common.by import By
 
 import dkt
 from dkt.report.detect import write_report
 from tests.classify import zoo
-from tests.conftest import require
 from tests.layouts import SIGN
-from tests.runtime.test_dashboard import open_browser
-
-FAULTS = """
-const images = [...document.images];
-return {
-    scripts: document.scripts.length,
-    fetched: performance.getEntriesByType("resource").length,
-    outside: images.filter(image => !image.src.startsWith("data:")).length,
-    broken: images.filter(image => !image.naturalWidth).length,
-    overflow: document.documentElement.scrollWidth - document.documentElement.clientWidth,
-};
-"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    require(shutil.which("chromedriver"), "needs Debian's chromium and chromium-driver")
-    with open_browser() as browser:
-        yield browser
 
 
 def shown(browser, run, selector):
     """Open a report, check that it stands alone and fits, and return some elements' texts."""
-    browser.get((run / "report.html").as_uri())
-    assert not any(browser.execute_script(FAULTS).values()), browser.execute_script(FAULTS)
-    return [element.text for element in browser.find_elements(By.CSS_SELECTOR, selector)]
+    browser.open_report(run)
+    return browser.texts(selector)
 
 
 def test_the_detect_report_has_table_1_and_every_section(browser, detect_run):

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -31,3 +32,19 @@ def test_a_page_names_inputs_without_their_folders(tmp_path, setting, shown):
     page = write_page(run, "page.html").read_text()
     assert f"<dd>{shown}</dd>" in page
     assert "secret" not in page
+
+
+def test_settings_are_in_plain_words(tmp_path):
+    settings = {"senses": "dict", "pool frames": [None] * 3, "test frames": [5, None, 10]}
+    settings |= {"self training": True, "transfer": False, "seed": 0, "kind": None}
+    settings |= {"model": {"shares": {"head": 0.123456}, "step": None, "fast": True}}
+    record = RUN.attrs | {"job": "detect", "settings": settings, "versions": {}}
+    (tmp_path / "settings.json").write_text(json.dumps(record))
+    page = write_page(tmp_path, "page.html", omit=["self training"]).read_text()
+    assert dict(re.findall("<dt>(.*)</dt><dd>(.*)</dd>", page)) == {
+        "senses": "given in Python",
+        "test frames": "from 5, one in 10",
+        "transfer": "no",
+        "seed": "0",
+        "model": "shares (head: 0.1235), fast: yes",
+    }

@@ -1,14 +1,9 @@
-import shutil
-
-import pytest
 import requests
-from selenium import webdriver
 from selenium.webdriver.support.wait import WebDriverWait
 
 from dkt.runtime.dashboard import Gate, add_page
 from dkt.runtime.stage import Stage, Unit
 from dkt.runtime.workers import local_cluster
-from tests.conftest import require
 
 # Bokeh draws inside shadow roots, which a page's own text leaves out.
 VISIBLE_TEXT = """
@@ -20,28 +15,6 @@ return read(document.body);
 CURVES = """
 return [...Bokeh.documents[0].all_models].find(model => model.data?.colour).data;
 """
-
-
-def open_browser():
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    for flag in (
-        "--headless",
-        "--no-sandbox",
-        "--disable-dev-shm-usage",
-        "--disable-background-networking",
-        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-        "--window-size=1200,800",
-    ):
-        options.add_argument(flag)
-    return webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver")))
-
-
-@pytest.fixture
-def browser():
-    require(shutil.which("chromedriver"), "needs Debian's chromium and chromium-driver")
-    with open_browser() as browser:
-        yield browser
 
 
 def test_the_page_follows_the_stages_live(tmp_path, browser):
