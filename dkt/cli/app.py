@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dkt import __version__
-from dkt.cli import classify, detect
+from dkt.cli import classify, detect, detect_summary
 from dkt.cli.options import placed
 from dkt.core.errors import InputError
 
@@ -53,7 +53,7 @@ def demo(
     first, second = ClassifyDemo(out / "classify"), DetectDemo(out / "detect")
     placement.run(first, lambda results: classify.print_study(results, first.out / "run"))
     print()
-    placement.run(second, lambda results: detect.print_study(results, second.out / "run"))
+    placement.run(second, lambda results: detect_summary.print_study(results, second.out / "run"))
     if not placement.dry_run:
         print(f"Video:   {second.video}")
 

@@ -1,20 +1,35 @@
 """Judging detections against labels, or against a mentor where there are none."""
 
 import logging
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 import pandas as pd
 
-from dkt.core.errors import InputError, collecting_left_out, leave_out, record_left_out
+from dkt.core.errors import (
+    InputError,
+    collecting_left_out,
+    counting_left_out,
+    leave_out,
+    record_left_out,
+)
 from dkt.core.metrics import Matches, all_point_ap, coco_ap, match, precision_recall, voc2007_ap
 from dkt.core.text import choices, fold, some
+from dkt.detect.mentors.stored import Boxes, read_boxes, read_review, renamed
+from dkt.detect.options import Names, listed
 from dkt.detect.thresholds import is_sure
 from dkt.io.annotations.box_set import BoxSet
-from dkt.io.pictures import Picture, are_other_files, decode, match_pictures
+from dkt.io.output import check_output, staged
+from dkt.io.paths import Location
+from dkt.io.pictures import EVERY_FRAME, Picture, are_other_files, decode, match_pictures
+from dkt.io.tables import write_table
+from dkt.runtime.plan import Plan
+from dkt.runtime.workers import Resources
 
 logger = logging.getLogger(__name__)
 
@@ -22,6 +37,106 @@ RESULT_COLUMNS = ["class", "method", "variant", "split", "metric", "value", "n"]
 OVERLAPS = {"ap50": 0.5, "ap65": 0.65, "ap80": 0.8}
 _BLOCK = 16  # pixels
 _RECODING_ERROR = 12  # of 255: the most by which saving a picture again changes a block's mean
+
+
+class Evaluate:
+    """Measures detections against labels. See `evaluate_detections`."""
+
+    def __init__(
+        self,
+        detections: Boxes,
+        truth: Boxes,
+        out: Location | None = None,
+        *,
+        classes: Names = "all",
+        rename: Mapping[str, str] | None = None,
+        reading: Mapping[str, Any] | None = None,
+        overwrite: bool = False,
+        **narrowing: Any,
+    ) -> None:
+        self.table, self.overwrite, labels = out, overwrite, narrowing.get("labels")
+        if out is not None:
+            check_output(out, overwrite=overwrite, inputs=[detections, truth, labels])
+        self.classes = None if listed(classes) == ["all"] else listed(classes)
+        self.truth = read_boxes(truth, need_images=False, **narrowing)
+        found = read_boxes(
+            detections,
+            need_images=False,
+            reference=None if isinstance(truth, BoxSet) else labels or truth,
+            among=self.truth.pictures,
+            **(reading or {}),
+        )
+        self.found = renamed(found, rename or {})
+        if (review := read_review(self.truth)) and (count := len(review.unchanged.pictures)):
+            logger.warning(
+                "On %d pictures the labels are a mentor's boxes, as exported. Unless you have "
+                "checked them, the AP is agreement with that mentor.",
+                count,
+            )
+
+    @property
+    def out(self) -> Path:
+        return Path(self.table or "")
+
+    def plan(self, available: Resources) -> list[Plan]:
+        """It needs no workers."""
+        return []
+
+    def run(self) -> pd.DataFrame:
+        results = evaluate(self.found, self.truth, self.classes)
+        if self.table is not None:
+            with staged(self.table, overwrite=self.overwrite) as target:
+                write_table(results, target)
+        return results
+
+
+@counting_left_out()
+def evaluate_detections(
+    detections: Boxes,
+    truth: Boxes,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    classes: Names = "all",
+    rename: Mapping[str, str] | None = None,
+    labels: Location | None = None,
+    split: str | None = None,
+    frames: slice = EVERY_FRAME,
+    format: str | None = None,
+    columns: str | Mapping[str, str] | None = None,
+    detections_format: str | None = None,
+    detections_columns: str | Mapping[str, str] | None = None,
+    overwrite: bool = False,
+) -> pd.DataFrame:
+    """Return the result table of detections against labels, and write it as CSV if `out` is given.
+
+    ``"all"`` `classes` are all that are labelled. The options of `read_boxes` apply to `truth`,
+    and those that start with ``detections`` to the detections.
+
+    Examples
+    --------
+    >>> import dkt, pathlib
+    >>> head = "image,label,x1,y1,x2,y2"
+    >>> rows = "a.png,fox,5,5,40,30\\na.png,owl,50,5,70,30"
+    >>> _ = pathlib.Path("truth.csv").write_text(f"{head}\\n{rows}")
+    >>> _ = pathlib.Path("found.csv").write_text(f"{head},score\\na.png,fox,6,5,40,31,0.9")
+    >>> results = dkt.evaluate_detections("found.csv", "truth.csv")
+    >>> results.query("metric == 'ap50'")[["class", "value"]].to_numpy().tolist()
+    [['fox', 100.0], ['owl', 0.0]]
+    """
+    return Evaluate(
+        detections,
+        truth,
+        out,
+        classes=classes,
+        rename=rename,
+        reading={"format": detections_format, "columns": detections_columns},
+        overwrite=overwrite,
+        labels=labels,
+        split=split,
+        frames=frames,
+        format=format,
+        columns=columns,
+    ).run()
 
 
 def evaluate(found: BoxSet, truth: BoxSet, classes: Sequence[str] | None = None) -> pd.DataFrame:

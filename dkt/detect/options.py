@@ -51,6 +51,8 @@ class DetectOptions:
     curve_points: int = 2
     self_training: bool = True
     preset: Preset = "default"
+    backbone: str | None = None
+    epochs: int | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -58,8 +60,11 @@ class DetectOptions:
             check_choice("--kind", kind, KINDS)
         check_choice("--preset", self.preset, get_args(Preset))
         check_threshold(self.threshold)
-        for name, least in {"max_added": 1, "curve_points": 0, "seed": 0}.items():
-            if (value := getattr(self, name)) < least:
+        for name in "backbone", "epochs":
+            if (value := getattr(self, name)) is not None and "neural" not in self.kinds:
+                raise InputError(f"--{name} {value} is for a network. Add --kind neural.")
+        for name, least in {"max_added": 1, "curve_points": 0, "epochs": 1, "seed": 0}.items():
+            if (value := getattr(self, name)) is not None and value < least:
                 raise InputError(f"--{name.replace('_', '-')} is {value}. Make it {least} or more.")
         _ = self.scan, self.grouping
 

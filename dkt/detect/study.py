@@ -31,7 +31,7 @@ from dkt.detect.options import (
 from dkt.detect.pool import Pool, weakly_labelled
 from dkt.detect.results import ClassResult, TrainedDetector, measure, write_results
 from dkt.detect.splits import Split, split_by_name, split_study
-from dkt.detect.steps import NO_BOXES
+from dkt.detect.train import NO_BOXES
 from dkt.io.annotations.box_set import BoxSet
 from dkt.io.output import check_output
 from dkt.io.paths import Location
@@ -167,6 +167,8 @@ def run_detect_study(
     curve_points: int = 2,
     self_training: bool = True,
     preset: Preset = "default",
+    backbone: str | None = None,
+    epochs: int | None = None,
     seed: int = 0,
     overwrite: bool = False,
 ) -> pd.DataFrame:
@@ -209,6 +211,9 @@ def run_detect_study(
         Whether to train a detector on the baseline's own boxes, for comparison.
     preset
         ``"paper"`` scans the pool exactly, keeps repeated boxes and takes no negatives from it.
+    backbone, epochs
+        For the kind ``"neural"``: the pretrained network that it starts from, and its passes over
+        the pictures. By default the data decide how many.
 
     Examples
     --------
@@ -236,6 +241,8 @@ def run_detect_study(
         curve_points=curve_points,
         self_training=self_training,
         preset=preset,
+        backbone=backbone,
+        epochs=epochs,
         seed=seed,
     )
     study = Study(

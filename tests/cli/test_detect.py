@@ -2,7 +2,8 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
-from dkt.cli.detect import app, frame_range, renames, score
+from dkt.cli.detect import app
+from dkt.cli.detect_options import frame_range, renames, score
 from dkt.core.errors import InputError
 from dkt.io.annotations.formats import write_boxes
 from tests.detect.signs import signs_in
@@ -50,6 +51,7 @@ def test_a_dry_run_plans_every_stage_and_writes_nothing(tmp_path):
         "train --class typo --labelled labels.csv",
         "train --class sign --labelled labels.csv --kind typo",
         "run pool --class sign --labelled labels.csv --groups typo.csv",
+        "train --class sign --labelled labels.csv --backbone typo",
         "run pool --class sign --mentor typo:detect",
         "run typo.txt --class sign --labelled labels.csv",
     ],

@@ -7,11 +7,13 @@ import pandas as pd
 import pytest
 
 from dkt.core.errors import InputError
+from dkt.detect.evaluation import evaluate_detections
 from dkt.detect.mentors.detectors import trained_source
 from dkt.detect.model import load_detector
 from dkt.detect.options import DetectOptions
-from dkt.detect.steps import evaluate_detections, predict_boxes, train_detectors
+from dkt.detect.predict import predict_boxes
 from dkt.detect.study import Study, run_detect_study
+from dkt.detect.train import train_detectors
 from dkt.io.annotations.box_set import concatenate
 from dkt.store.detections import read_detections
 from tests.detect.signs import find_named, find_plates, signs_in, write_clip

@@ -9,7 +9,7 @@ from pathlib import Path
 import xarray as xr
 
 from dkt.classify.encoders.extract import extract_features
-from dkt.detect.steps import train_detectors
+from dkt.detect.train import train_detectors
 from tests.faults import inputs
 from tests.faults.harness import DKT, Run
 

@@ -11,7 +11,7 @@ from dkt.detect.hog.detector import LOWEST_SCORE, HogDetector
 from dkt.detect.mentors import open_mentor
 from dkt.detect.mentors.base import Prediction
 from dkt.detect.options import Scan
-from dkt.detect.steps import detection_bag
+from dkt.detect.predict import detection_bag
 from dkt.detect.units import stable_batches
 from dkt.io.pictures import decode, list_pictures
 from tests.detect.pictures import random_component
