@@ -35,7 +35,7 @@ def stable_batches(pictures: Sequence[Picture]) -> list[list[Picture]]:
 
 def picture_units(pictures: Sequence[Picture]) -> list[Unit]:
     """Return a unit for each batch, which is redone if one of its files changes."""
-    return [Unit(str(batch[0]), batch, _identity(batch)) for batch in stable_batches(pictures)]
+    return [Unit(str(batch[0]), batch, identity_of(batch)) for batch in stable_batches(pictures)]
 
 
 def picture_key(picture: Picture) -> str:
@@ -54,7 +54,7 @@ def noun_for(pictures: Sequence[Picture]) -> str:
     return "images" if any(picture.frame is None for picture in pictures) else "frames"
 
 
-def _identity(batch: Sequence[Picture]) -> object:
+def identity_of(batch: Sequence[Picture]) -> object:
     """Return the files of a batch with their versions, and its frames."""
     sources = dict.fromkeys(picture.source for picture in batch)
     return [(source, stamp(source)) for source in sources], [p.frame for p in batch]
