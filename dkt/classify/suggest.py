@@ -2,7 +2,8 @@
 
 import logging
 import os
-from functools import partial
+from collections.abc import Iterable
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +21,10 @@ from dkt.core.errors import InputError, counting_left_out
 from dkt.io.feature_files import FeatureSet
 from dkt.io.image_sets import ImageSet
 from dkt.io.output import check_output, staged, work_folder, written_files
-from dkt.io.paths import TarMember, is_url
+from dkt.io.paths import FileRef, TarMember, is_url
 from dkt.io.tables import TABLE_SUFFIXES, write_table
 from dkt.learning.rows import Rows
-from dkt.learning.suggest import suggest
+from dkt.learning.suggest import MOST, suggest
 from dkt.networks.specs import SHORT_NAMES
 from dkt.runtime.plan import Plan, run_step
 from dkt.runtime.workers import Resources, current_client
@@ -40,6 +41,7 @@ def suggest_labels(
     count: int,
     model: Classifier | str | Path | None = None,
     labelled: Any = None,
+    multi_label: bool = False,
     kind: str | None = None,
     encoder: str | None = None,
     image_size: int | None = None,
@@ -59,6 +61,8 @@ def suggest_labels(
     labelled
         A set that is labelled already. Its photos are not offered either, but are listed below
         the others with their labels, so that the table is the whole training set.
+    multi_label
+        Whether `labelled` may give a photo several labels.
     kind, encoder, image_size
         Which features to go by, with no `model`: see `extract_features`.
 
@@ -73,7 +77,8 @@ def suggest_labels(
     options = ClassifyOptions(
         kind=kind, encoder=encoder, image_size=image_size, seed=seed, overwrite=overwrite
     )
-    return run_step(Suggest(pool, out, count, options, model=model, labelled=labelled))
+    earlier = {"model": model, "labelled": labelled, "multi_label": multi_label}
+    return run_step(Suggest(pool, out, count, options, **earlier))
 
 
 class Suggest:
@@ -88,14 +93,15 @@ class Suggest:
         *,
         model: Classifier | str | Path | None = None,
         labelled: Any = None,
+        multi_label: bool = False,
     ) -> None:
         self.out, self.count, self.options = Path(out), count, options
-        if count < 1:
-            raise InputError(f"--count is {count}. Ask for 1 photo or more.")
+        if not 1 <= count <= MOST:
+            raise InputError(f"--count is {count:,}. Ask for 1 to {MOST:,} photos at a time.")
         if self.out.is_dir() or self.out.suffix.lower() in (".xlsx", ".xls", ".ods", ".json"):
             raise InputError(f"The suggestions are a CSV file. Give --out such a name, not {out}.")
         self.model, self.pool = load_classifier(model) if model else None, read_pool(pool)
-        several = bool(self.model and self.model.multi_label)
+        self.multi_label = several = multi_label or bool(self.model and self.model.multi_label)
         inputs: list[object] = [self.pool.source, labelled]
         is_table = isinstance(labelled, str | Path) and Path(labelled).suffix in TABLE_SUFFIXES
         if is_table and not self.is_set and isinstance(pool, str | Path | np.ndarray):
@@ -105,36 +111,13 @@ class Suggest:
         check_output(out, overwrite=options.overwrite, inputs=inputs)
         if self.out.is_file() and not (options.overwrite or written_files(self.out.resolve())):
             raise InputError(f"{out} may hold labels. Choose another output, or pass --overwrite.")
-        work = work_folder(self.out)
-        self.features = Extraction(
-            self.pool,
-            work / "pool.zarr",
-            codebook=self.model.path if self.model else None,
-            kind=options.kind,
-            encoder=options.encoder,
-            image_size=options.image_size,
-            seed=options.settings.seed,
-            overwrite=True,
-        )
-        self.known = self.labelled and Extraction(
-            self.labelled, work / "labelled.zarr", codebook=self.features, overwrite=True
-        )
+        self.features = pool_features(self.pool, self.out, options, self.model)
+        self.known = self.labelled and labelled_features(self.labelled, self.features)
 
     @property
     def is_set(self) -> bool:
         """Whether the table names files. If not, it goes with the pool as its ``--labels``."""
-        return not (_is_tarred(self.pool) or isinstance(self.pool, FeatureSet))
-
-    @property
-    def feature_options(self) -> list[str]:
-        """The options with which ``train`` makes the same features."""
-        options, encoder = self.options, self.model and self.model.encoder
-        given: dict[str, object] = {"--kind": options.kind, "--encoder": options.encoder}
-        given |= {"--image-size": options.image_size}
-        if isinstance(encoder, Network):
-            short = {spec: name for name, spec in SHORT_NAMES.items()}.get(spec := encoder.spec)
-            given = {"--encoder": short or spec, "--image-size": not short and spec.size}
-        return [str(word) for pair in given.items() if pair[1] for word in pair]
+        return names_files(self.pool)
 
     def plan(self, available: Resources) -> list[Plan]:
         """Return what the features and the choice need."""
@@ -158,7 +141,7 @@ class Suggest:
         guide: dict[str, Any] = {"labelled": labelled} if len(labelled) else {}
         if model:
             predictor, own = model.predictor(), model.matrices
-            probabilities = partial(_probabilities, model, predictor)
+            probabilities = partial(model_probabilities, model, predictor)
             has_head = own.head and own.form == "features"
             guide |= {"head": own.head} if has_head else {"probabilities": probabilities}
         count = min(self.count, len(pool))
@@ -166,7 +149,7 @@ class Suggest:
         if len(places) < self.count:
             logger.warning("The pool has only %d unlabelled photos that differ.", len(places))
 
-        paths = self._paths(self.pool, store.names[pool.index[places]])
+        paths = table_paths(self.pool, store.names[pool.index[places]], self.out)
         table = pd.DataFrame({"path": pd.Series(paths, dtype=str), "label": "", "guess": ""})
         table["probability"] = np.nan
         if model and len(places):
@@ -177,7 +160,7 @@ class Suggest:
         if self.labelled:
             rows = self.labelled.rows.take(np.flatnonzero(self.labelled.rows.labels >= 0))
             old = {
-                "path": self._paths(self.labelled, rows.names),
+                "path": table_paths(self.labelled, rows.names, self.out),
                 "guess": "",
                 "reason": "labelled",
             }
@@ -187,27 +170,68 @@ class Suggest:
             write_table(table, draft)
         return table
 
-    def _paths(self, found: AnySet, names: np.ndarray) -> list[str]:
-        """Return the paths of a set's files from the table's folder, or else its rows' names."""
-        home = found.settings.get("source") if isinstance(found, FeatureStore) else None
-        if isinstance(found, ImageSet) and not _is_tarred(found):
-            refs = list(map(str, found.refs[pd.Index(found.rows.names).get_indexer(names)]))
-        elif home and Path(home, names[0] if len(names) else "").is_file():
-            refs = [str(Path(home, name)) for name in names]
-        else:
-            return names.tolist()
-        folder = self.out.absolute().parent.resolve()
-        return [ref if is_url(ref) else os.path.relpath(_real(ref), folder) for ref in refs]
+
+def pool_features(
+    pool: AnySet, table: Path, options: ClassifyOptions, model: Classifier | None
+) -> Extraction:
+    """Return the step that makes the features by which photos are chosen for a `table`."""
+    return Extraction(
+        pool,
+        work_folder(table) / "pool.zarr",
+        codebook=model.path if model else None,
+        kind=options.kind,
+        encoder=options.encoder,
+        image_size=options.image_size,
+        seed=options.settings.seed,
+        overwrite=True,
+    )
 
 
-def _is_tarred(found: AnySet) -> bool:
-    return isinstance(found, ImageSet) and any(isinstance(ref, TarMember) for ref in found.refs)
+def labelled_features(labelled: AnySet, pool: Extraction) -> Extraction:
+    """Return the step that makes features like the `pool`'s."""
+    return Extraction(labelled, pool.out.with_name("labelled.zarr"), codebook=pool, overwrite=True)
 
 
-def _real(path: str) -> Path:
-    """Resolve a file's folder, but not the file, which may be a link with a name of its own."""
-    return Path(path).parent.resolve() / Path(path).name
+def feature_options(options: ClassifyOptions, model: Classifier | None) -> list[str]:
+    """Return the options with which ``train`` makes the same features."""
+    given: dict[str, object] = {"--kind": options.kind, "--encoder": options.encoder}
+    given |= {"--image-size": options.image_size}
+    if model and isinstance(model.encoder, Network):
+        short = {spec: name for name, spec in SHORT_NAMES.items()}.get(spec := model.encoder.spec)
+        given = {"--encoder": short or spec, "--image-size": not short and spec.size}
+    return [str(word) for pair in given.items() if pair[1] for word in pair]
 
 
-def _probabilities(model: Classifier, predictor: Predictor, rows: np.ndarray) -> np.ndarray:
+def model_probabilities(model: Classifier, predictor: Predictor, rows: np.ndarray) -> np.ndarray:
+    """Return (rows, the predictor's classes)."""
     return predictor.probabilities(predictor.method(model.scores(rows)))
+
+
+def files_of(found: AnySet, names: np.ndarray) -> list[FileRef] | None:
+    """Return where the photos of some rows of a set are, if it has photos."""
+    if isinstance(found, ImageSet):
+        return list(found.refs[pd.Index(found.rows.names).get_indexer(names)])
+    home = found.settings.get("source") if isinstance(found, FeatureStore) else None
+    if home and Path(home, names[0] if len(names) else "").is_file():
+        return [f"{home}/{name}" for name in names]
+    return None
+
+
+def names_files(found: AnySet) -> bool:
+    """Whether each of a set's rows can have a path: those in arrays and tar files cannot."""
+    is_tarred = isinstance(found, ImageSet) and any(isinstance(r, TarMember) for r in found.refs)
+    return not (is_tarred or isinstance(found, FeatureSet))
+
+
+def table_paths(found: AnySet, names: np.ndarray, table: Path) -> list[str]:
+    """Return the paths of a set's files from a table's folder, or else its rows' names."""
+    files = names_files(found) and files_of(found, names)
+    return relative_paths(map(str, files), table) if files else names.tolist()
+
+
+def relative_paths(files: Iterable[str], table: Path) -> list[str]:
+    """Return the way to each file from a table's folder. A file that is a link keeps its name."""
+    home = table.absolute().parent.resolve()
+    way = cache(lambda folder: os.path.relpath(Path(folder).resolve(), home))
+    parts = ((file, *os.path.split(file)) for file in files)
+    return [f if is_url(f) else f"{way(top)}/{name}".removeprefix("./") for f, top, name in parts]

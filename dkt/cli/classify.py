@@ -288,6 +288,7 @@ def suggest(
         Path | None,
         typer.Option(metavar="SET", help="Earlier labels, to carry into the new table."),
     ] = None,
+    multi_label: MultiLabel = False,
     kind: Kind = None,
     encoder: Encoder = None,
     image_size: ImageSize = None,
@@ -297,18 +298,21 @@ def suggest(
 ) -> None:
     """Choose the photos that are most worth labelling. Filled in, the table is a SET."""
     from dkt.classify.options import ClassifyOptions
-    from dkt.classify.suggest import Suggest
+    from dkt.classify.suggest import Suggest, feature_options
 
     def show(table: Any) -> None:
         print(f"{(table['label'] == '').sum():,} photos to label are in {out}")
         given = [out] if step.is_set else [pool, "--labels", out]
-        words = ["dkt", "classify", "train", *given, "--pool", pool, *step.feature_options]
+        words = ["dkt", "classify", "train", *given, "--pool", pool]
+        words += feature_options(options, step.model) + ["--multi-label"] * step.multi_label
         print(f"Fill in its label column. Next: {shlex.join(map(str, words))} --out model")
 
     options = ClassifyOptions(
         kind=kind, encoder=encoder, image_size=image_size, seed=seed, overwrite=overwrite
     )
-    step = Suggest(pool, out, count, options, model=model, labelled=labelled)
+    step = Suggest(
+        pool, out, count, options, model=model, labelled=labelled, multi_label=multi_label
+    )
     placement.run(step, show)
 
 

@@ -40,7 +40,7 @@ def suggest(
     *,
     labelled: Rows | np.ndarray | None = None,
     head: Head | None = None,
-    probabilities: Callable[[np.ndarray], np.ndarray] | None = None,
+    probabilities: Callable[[np.ndarray], np.ndarray] | np.ndarray | None = None,
     seed: int = 0,
 ) -> Suggestions:
     """Choose `count` rows of the `pool`, or fewer if all the others are copies.
@@ -50,7 +50,8 @@ def suggest(
     labelled
         The rows that have labels. Without them, the means of a `head` stand in.
     head, probabilities
-        A model, or its function from rows to (rows, classes). Rows that it doubts count more.
+        A model, its function from rows to (rows, classes), or that array for the whole pool. Rows
+        that it doubts count more.
     """
     if not 1 <= count <= MOST:
         raise InputError(f"{count:,} photos are to be chosen. Ask for 1 to {MOST:,} at a time.")
@@ -77,7 +78,9 @@ def suggest(
     points, smoothed, covered = graph.points[first:], graph.smoothed[first:], graph.smoothed[:first]
 
     doubt = np.zeros(len(places), "f4")
-    if model := probabilities or (head.probabilities if head else None):
+    if isinstance(probabilities, np.ndarray):
+        doubt = _doubt(probabilities[places], False)
+    elif model := probabilities or (head.probabilities if head else None):
         pieces = Rows(pool.data, pool.index[places]).map("doubt", model)
         doubt = np.concatenate([_doubt(p, bool(head and head.multi_label)) for p in pieces])
     weights = doubt + _SURE

@@ -15,7 +15,7 @@ from dkt.classify.encoders.base import find_encoder
 from dkt.classify.features import labelled_sets
 from dkt.classify.fitting import choose_shares
 from dkt.classify.options import ClassifyOptions
-from dkt.classify.suggest import Suggest
+from dkt.classify.suggest import Suggest, table_paths
 from dkt.classify.train import Train
 from dkt.learning.calibration import calibration_error
 from tests.classify import zoo
@@ -299,6 +299,23 @@ def test_labels_of_an_array_are_carried_on_and_never_replaced(tmp_path):
     assert table.read_bytes() == filled
 
 
+def test_several_labels_a_photo_are_carried_on(tmp_path):
+    rows, table = clouds(10, 1)[0], tmp_path / "labels.csv"
+    table.write_text("path,label\n0,ant\n10,bee\n20,ant|bee\n")
+    dkt.suggest_labels(rows, tmp_path / "more.csv", count=2, labelled=table, multi_label=True)
+    carried, given = (
+        dkt.read_set(rows, labels=file, multi_label=True) for file in (tmp_path / "more.csv", table)
+    )
+    assert carried.classes == given.classes
+    assert len(given.classes) == 3
+
+
+def test_too_many_suggestions_are_refused_before_any_work(tmp_path):
+    with pytest.raises(dkt.InputError, match="1 to 20,000"):
+        dkt.suggest_labels(clouds(10, 1)[0], tmp_path / "labels.csv", count=20_001)
+    assert not list(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize("name", ["pile", "pile/red.tar"])
 def test_suggested_photos_in_tar_files_are_found_again(tmp_path, name):
     for folder in paint(tmp_path / "loose", 2, 0).iterdir():
@@ -306,7 +323,7 @@ def test_suggested_photos_in_tar_files_are_found_again(tmp_path, name):
     table = tmp_path / "labels.csv"
     step = Suggest(tmp_path / name, table, 2, ClassifyOptions())
     chosen = step.pool.rows.names[-2:]
-    pd.DataFrame({"path": step._paths(step.pool, chosen), "label": NAMES[:2]}).to_csv(
+    pd.DataFrame({"path": table_paths(step.pool, chosen, table), "label": NAMES[:2]}).to_csv(
         table, index=False
     )
     rows = dkt.read_set(tmp_path / name, labels=table).rows
