@@ -4,7 +4,7 @@ import logging
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import compress
+from itertools import compress, groupby, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +25,9 @@ logger = logging.getLogger(__name__)
 
 Groups = Mapping[str, str]
 """The group of a photo, a clip or a folder, by its folded name without extension."""
+
+GAP = -1
+"""The fold of a frame that lies just before a cut, and so belongs to neither side."""
 
 _PARTS = 5  # of which one is held out
 _LONG = 1.5  # times a fold's share, from which a clip is cut
@@ -144,36 +147,32 @@ def assign_folds(
     """Return a fold for each picture, so that each fold has its share of every class.
 
     A group and `relatives` stay whole, and so does a clip, unless it is much more than one fold's
-    share. Then it is cut into `count` stretches, and the last fold has its end.
+    share. Then it is cut into `count` stretches, with a `GAP` between them.
     """
-    counts = np.zeros((len(boxes.pictures), len(boxes.classes) + 1))
-    counts[:, -1] = 1
-    real = boxes.boxes[~boxes.boxes["ignore"]]
-    np.add.at(counts, (real["picture"], np.searchsorted(boxes.classes, real["label"])), 1)
-    shares = counts / np.maximum(counts.sum(axis=0), 1)
+    return _with_gaps(boxes.pictures, _folds(boxes, count, groups, seed, relatives), relatives)
 
-    folds, loads = np.zeros(len(counts), int), np.zeros((count, counts.shape[1]))
-    whole = []
-    for places, is_clip in _members(boxes.pictures, groups, relatives, shares):
-        if is_clip and shares[places].sum(axis=0).max() > _LONG / count:
-            folds[places] = count - 1 - np.arange(len(places))[::-1] * count // len(places)
-            np.add.at(loads, folds[places], shares[places])
-        else:
-            whole.append(places)
-    shuffled = [whole[index] for index in np.random.default_rng(seed).permutation(len(whole))]
-    for places in sorted(shuffled, key=lambda places: -shares[places].sum(axis=0).max()):
-        weight = shares[places].sum(axis=0)
-        folds[places] = emptiest = np.argmin(loads @ weight)
-        loads[emptiest] += weight
-    return folds
+
+def set_aside(
+    boxes: BoxSet,
+    groups: Groups,
+    seed: int,
+    relatives: Relatives | None = None,
+    parts: int = _PARTS,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return two masks (pictures,): what to learn from, and one of `parts` to measure on.
+
+    A `GAP` is in neither. Where nothing can be held out, all is to be learnt from.
+    """
+    folds = _folds(boxes, parts, groups, seed, relatives)
+    held = (folds == folds.max(initial=0)) & (folds > folds.min(initial=parts))
+    return _with_gaps(boxes.pictures, held.astype(int), relatives) == 0, held
 
 
 def hold_out(
     boxes: BoxSet, groups: Groups, seed: int, relatives: Relatives | None = None
 ) -> np.ndarray:
     """Return bool (pictures,): about a fifth."""
-    folds = assign_folds(boxes, _PARTS, groups, seed, relatives)
-    if (held := folds == folds.max()).all():
+    if not (held := set_aside(boxes, groups, seed, relatives)[1]).any():
         raise InputError(_TOO_FEW)
     return held
 
@@ -181,7 +180,7 @@ def hold_out(
 def hold_out_pool(
     pool: Sequence[Picture], groups: Groups, relatives: Relatives | None = None
 ) -> np.ndarray:
-    """Like `hold_out`, by a hash of the names, so that a pool that grows keeps its parses."""
+    """Like `hold_out`, by a hash of the names, so that a pool that grows keeps its parts."""
     held, whole, shares = set(), [], np.full((len(pool), 1), 1 / len(pool))
     for places, is_clip in _members(pool, groups, relatives, shares):
         if is_clip and len(places) / len(pool) > _LONG / _PARTS:
@@ -263,6 +262,49 @@ class _Side(NamedTuple):
             record.leave_out([p.place for p in compress(self.pictures, mask & kept)], noun, reason)
             kept &= ~mask
         return self.take(kept)
+
+
+def _folds(
+    boxes: BoxSet, count: int, groups: Groups, seed: int, relatives: Relatives | None
+) -> np.ndarray:
+    """Return folds without gaps. The last has the end of each clip that is cut."""
+    counts = np.zeros((len(boxes.pictures), len(boxes.classes) + 1))
+    counts[:, -1] = 1
+    real = boxes.boxes[~boxes.boxes["ignore"]]
+    np.add.at(counts, (real["picture"], np.searchsorted(boxes.classes, real["label"])), 1)
+    shares = counts / np.maximum(counts.sum(axis=0), 1)
+
+    folds, loads = np.zeros(len(counts), int), np.zeros((count, counts.shape[1]))
+    whole = []
+    for places, is_clip in _members(boxes.pictures, groups, relatives, shares):
+        if is_clip and shares[places].sum(axis=0).max() > _LONG / count:
+            folds[places] = count - 1 - np.arange(len(places))[::-1] * count // len(places)
+            np.add.at(loads, folds[places], shares[places])
+        else:
+            whole.append(places)
+    shuffled = [whole[index] for index in np.random.default_rng(seed).permutation(len(whole))]
+    for places in sorted(shuffled, key=lambda places: -shares[places].sum(axis=0).max()):
+        weight = shares[places].sum(axis=0)
+        folds[places] = emptiest = np.argmin(loads @ weight)
+        loads[emptiest] += weight
+    return folds
+
+
+def _with_gaps(
+    pictures: Sequence[Picture], folds: np.ndarray, relatives: Relatives | None
+) -> np.ndarray:
+    """Mark the `_MARGIN` before each cut in a clip, but no more than a quarter of a stretch."""
+    moments = sorted((m, place) for place, p in enumerate(pictures) if (m := moment_of(p)))
+    stretches = [[*own] for _, own in groupby(moments, lambda m: (m[0][0], folds[m[1]]))]
+    gaps = np.zeros(len(folds), bool)
+    for stretch, (((clip, cut), _), *_) in pairwise(stretches):
+        for (source, frame), place in stretch[len(stretch) - len(stretch) // 4 :]:
+            gaps[place] = source == clip and cut - frame <= _MARGIN
+    if relatives is not None:  # photos in a row, which have no frame numbers
+        is_photo = np.array([moment_of(picture) is None for picture in pictures], bool)
+        for later in np.unique(folds):
+            gaps |= relatives.bordering(folds == later) & (folds < later) & is_photo
+    return np.where(gaps, GAP, folds)
 
 
 def _of_classes(labelled: BoxSet, classes: Sequence[str]) -> BoxSet:

@@ -67,7 +67,7 @@ def cross_validate(found: BoxSet, truth: BoxSet, folds: np.ndarray) -> Threshold
     """Choose a threshold without each fold in turn, try it on that fold, and return their mean.
 
     `found` has one class's boxes, from a model that did not train on their pictures, and `folds`
-    has a fold for each picture of `truth`. None means that no box was right.
+    has a fold for each picture of `truth`, or -1 for none. None means that no box was right.
     """
     boxes = found.on(truth.pictures).boxes.dropna(subset="score")
 
@@ -76,8 +76,8 @@ def cross_validate(found: BoxSet, truth: BoxSet, folds: np.ndarray) -> Threshold
         return precision_recall(match(boxes[chosen[boxes["picture"]]], theirs))
 
     scores, hits, kept, positives = [], 0, 0, 0
-    for number in np.unique(folds):
-        if math.isnan(score := best_f1(curve(folds != number))):
+    for number in np.unique(folds[folds >= 0]):
+        if math.isnan(score := best_f1(curve((folds >= 0) & (folds != number)))):
             continue
         held_out = curve(folds == number)
         above = held_out.hits[held_out.scores >= score]

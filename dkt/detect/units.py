@@ -2,11 +2,13 @@
 
 import zlib
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import chain, groupby
 
+from dkt.core.errors import collecting_left_out
 from dkt.io.paths import stamp
 from dkt.io.pictures import Picture, batches
-from dkt.runtime.stage import Unit
+from dkt.runtime.checkpoint import read_part
+from dkt.runtime.stage import Stage, Unit
 
 _PHOTOS_A_BATCH = 16
 _FRAMES_A_BATCH = 16
@@ -35,7 +37,32 @@ def stable_batches(pictures: Sequence[Picture]) -> list[list[Picture]]:
 
 def picture_units(pictures: Sequence[Picture]) -> list[Unit]:
     """Return a unit for each batch, which is redone if one of its files changes."""
-    return [Unit(str(batch[0]), batch, identity_of(batch)) for batch in stable_batches(pictures)]
+    return list(map(_unit, stable_batches(pictures)))
+
+
+def resumed_units(pictures: Sequence[Picture], stage: Stage) -> list[Unit]:
+    """Like `picture_units`, but take any of the stage's parts that names a picture in its ``key``.
+
+    So another choice from a pool repeats no work. The units may hold further pictures, or repeats.
+    """
+
+    def is_done(unit: Unit) -> bool:
+        with collecting_left_out():
+            return stage.saved(unit.identity) is not None
+
+    usual = picture_units(pictures)
+    units = list(filter(is_done, usual))
+    wanted = {picture_key(picture): picture for picture in pictures}
+    for picture in chain.from_iterable(unit.items for unit in units):
+        wanted.pop(picture_key(picture), None)
+    finished = len(units)
+    for part in map(read_part, sorted(stage.folder.glob("*.part")) if wanted else ()):
+        keys = part.arrays["key"].tolist() if part else []
+        if any(key in wanted for key in keys) and is_done(unit := _unit([*map(picture_of, keys)])):
+            units.append(unit)
+            for key in keys:
+                wanted.pop(key, None)
+    return usual if len(units) == finished else units + picture_units([*wanted.values()])
 
 
 def picture_key(picture: Picture) -> str:
@@ -58,3 +85,7 @@ def identity_of(batch: Sequence[Picture]) -> object:
     """Return the files of a batch with their versions, and its frames."""
     sources = dict.fromkeys(picture.source for picture in batch)
     return [(source, stamp(source)) for source in sources], [p.frame for p in batch]
+
+
+def _unit(batch: Sequence[Picture]) -> Unit:
+    return Unit(str(batch[0]), batch, identity_of(batch))

@@ -8,7 +8,15 @@ from PIL import Image
 from dkt.core.errors import InputError
 from dkt.detect.apprenticeship import Apprenticeship
 from dkt.detect.options import DetectOptions
-from dkt.detect.splits import assign_folds, hold_out, hold_out_pool, read_groups, split_study
+from dkt.detect.splits import (
+    GAP,
+    assign_folds,
+    hold_out,
+    hold_out_pool,
+    read_groups,
+    set_aside,
+    split_study,
+)
 from dkt.io.annotations.box_set import BoxSet
 from dkt.io.pictures import Picture, decode, list_pictures
 from dkt.learning.relatives import SplitRecord
@@ -69,6 +77,23 @@ def test_a_lone_clip_gives_its_end_and_one_of_many_stays_whole():
     assert np.flatnonzero(held).tolist() == [16, 17, 18, 19]
     held = hold_out(box_set(frames(5, 20), []), {}, 0)
     assert sorted(held.reshape(5, 20).sum(axis=1)) == [0, 0, 0, 0, 20]
+
+
+@pytest.mark.parametrize(("step", "gap"), [(1, 12), (5, 2), (20, 0)])
+def test_the_stretches_of_a_cut_clip_do_not_touch(step, gap):
+    boxes = box_set(frames(1, 300 * step)[::step], [])
+    folds = assign_folds(boxes, 3, {}, 0).tolist()
+    assert folds == [0] * (100 - gap) + [GAP] * gap + [1] * (100 - gap) + [GAP] * gap + [2] * 100
+    rest, held = set_aside(boxes, {}, 0, parts=10)
+    assert np.flatnonzero(rest).tolist() == [*range(270 - gap)]
+    assert np.flatnonzero(held).tolist() == [*range(270, 300)]
+
+
+def test_gaps_spare_most_of_a_short_clip_and_all_of_a_whole_one():
+    assert assign_folds(box_set(frames(1, 8), []), 2, {}, 0).tolist() == [0, 0, 0, GAP, 1, 1, 1, 1]
+    assert GAP not in assign_folds(box_set(frames(5, 20), []), 5, {}, 0)
+    rest, held = set_aside(box_set(photos("a.jpg"), []), {}, 0)
+    assert (rest.tolist(), held.tolist()) == ([True], [False])
 
 
 def test_groups_of_files_and_folders_stay_together(tmp_path):
