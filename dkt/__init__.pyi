@@ -23,6 +23,7 @@ from .detect.model import Detector as Detector
 from .detect.predict import detection_bag as detection_bag
 from .detect.predict import predict_boxes as predict_boxes
 from .detect.study import run_detect_study as run_detect_study
+from .detect.suggest import suggest_boxes as suggest_boxes
 from .detect.train import train_detectors as train_detectors
 from .io.annotations.box_set import BoxSet as BoxSet
 from .io.annotations.formats import write_boxes as write_boxes

@@ -1,5 +1,6 @@
-"""`dkt detect`: the study, and its three steps."""
+"""`dkt detect`: the study, and its steps."""
 
+import shlex
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,6 +11,7 @@ from dkt.cli.detect_options import (
     KIND_LIST,
     MENTORS,
     PICTURES,
+    Boxed,
     Classes,
     Columns,
     Extend,
@@ -19,6 +21,8 @@ from dkt.cli.detect_options import (
     Labels,
     MaxSize,
     MinSize,
+    PoolArgument,
+    Prompt,
     Query,
     Rename,
     SomeClasses,
@@ -26,13 +30,16 @@ from dkt.cli.detect_options import (
     Test,
     UploadedAfter,
     boxes,
+    budget,
     frame_range,
     in_method,
     method,
+    narrowing,
+    prompts,
     renames,
 )
 from dkt.cli.detect_summary import print_evaluation, print_study
-from dkt.cli.options import Out, Overwrite, grouped, path_or_url, placed
+from dkt.cli.options import Out, Overwrite, Seed, grouped, path_or_url, placed
 from dkt.core.errors import counting_left_out
 
 if TYPE_CHECKING:
@@ -46,10 +53,9 @@ app = typer.Typer(help="Teach a fast detector from a slow, strong one.", no_args
 @boxes("test", Test)
 @boxes("labelled", Labelled)
 @grouped(method)
+@grouped(narrowing)
 def run(
-    pool: Annotated[
-        list[Any], typer.Argument(parser=path_or_url, metavar="POOL...", help=PICTURES)
-    ],
+    pool: PoolArgument,
     *,
     classes: Classes,
     out: Out,
@@ -57,25 +63,39 @@ def run(
         list[str] | None,
         typer.Option(
             metavar="[CLASS=]MENTOR",
-            help=f"{MENTORS} May repeat. By default a part model is trained on --labelled.",
+            help=f"{MENTORS} May repeat. By default one is trained on --labelled.",
+        ),
+    ] = None,
+    prompt: Prompt = None,
+    mentor_images: Annotated[
+        str | None,
+        typer.Option(
+            metavar="N|all",
+            help="How many of the pool's pictures the mentor sees, the most useful. By default a "
+            "pretrained network sees 1500, and any other all.",
         ),
     ] = None,
     kind: Annotated[
         list[str] | None,
         typer.Option(metavar=KIND_LIST, help="The apprentice's; template by default. May repeat."),
     ] = None,
-    pool_frames: Frames = None,
-    pool_split: Split = None,
-    query: Query = None,
-    uploaded_after: UploadedAfter = None,
     mentor_format: Format = None,
     mentor_columns: Columns = None,
     max_size: MaxSize = None,
     curve_points: Annotated[
-        int, in_method("N", "Extra trainings for the curve of AP against boxes added.", min=0)
-    ] = 2,
-    self_training: Annotated[bool, in_method(None, "Compare with self-training.")] = True,
+        int | None,
+        in_method("N", "Extra trainings for the curve of AP: 2, or if neural 0.", min=0),
+    ] = None,
+    self_training: Annotated[
+        bool | None,
+        in_method(
+            None,
+            "Compare with self-training; by default unless neural.",
+            "--self-training/--no-self-training",
+        ),
+    ] = None,
     overwrite: Overwrite = False,
+    narrowing: Any,
     method: Any,
     labelled: Any,
     test: Any,
@@ -85,22 +105,26 @@ def run(
     from dkt.detect.options import DetectOptions
     from dkt.detect.study import Study
 
-    kinds = tuple(dict.fromkeys(kind or ["template"]))
-    compared = {"curve_points": curve_points, "self_training": self_training}
+    options = DetectOptions.of(
+        kind or "template",
+        prompts=prompts(prompt),
+        mentor_images=budget(mentor_images),
+        max_size=max_size,
+        curve_points=curve_points,
+        self_training=self_training,
+        **method,
+    )
     study = Study(
         pool,
         out,
-        DetectOptions(kinds=kinds, max_size=max_size, **method | compared),
+        options,
         classes=classes,
         labelled=labelled,
         mentors=mentor or (),
         test=test,
         reading={"format": mentor_format, "columns": mentor_columns},
         overwrite=overwrite,
-        frames=frame_range("--pool-frames", pool_frames),
-        split=pool_split,
-        queries=query or (),
-        uploaded_after=uploaded_after,
+        **narrowing,
     )
     placement.run(study, partial(print_study, run=out))
 
@@ -128,7 +152,7 @@ def train(
     from dkt.detect.options import DetectOptions
     from dkt.detect.train import Train
 
-    options = DetectOptions(kinds=(kind,), **method)
+    options = DetectOptions.of(kind, **method)
     step = Train(classes, out, options, labelled=labelled, extend=extend or (), overwrite=overwrite)
     placement.run(step, lambda detector: print(detector, f"Model: {out}", sep="\n"))
 
@@ -144,6 +168,11 @@ def predict(
     out: Out,
     classes: SomeClasses = None,
     rename: Rename = None,
+    prompt: Prompt = None,
+    mentor_images: Annotated[
+        str | None,
+        typer.Option(metavar="N|all", help="Look only at the N most useful to learn from."),
+    ] = None,
     out_format: Annotated[
         str | None,
         typer.Option(
@@ -165,6 +194,13 @@ def predict(
     draw: Annotated[
         Path | None, typer.Option(metavar="FOLDER|FILE.mp4", help="Also draw the boxes, here.")
     ] = None,
+    counts: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE.csv",
+            help="Also write a row for every picture, with its time and a count for each class.",
+        ),
+    ] = None,
     fast: Annotated[
         bool, typer.Option("--fast", help="Trade a little accuracy for speed.")
     ] = False,
@@ -183,25 +219,26 @@ def predict(
     from dkt.detect.options import Scan
     from dkt.detect.predict import Predict
 
+    narrowing = {"split": split, "queries": query or (), "uploaded_after": uploaded_after}
     step = Predict(
         model,
         inputs,
         out,
         Scan(min_size, max_size, fast),
+        {**narrowing, "frames": frame_range("--frames", frames)},
         classes=classes or "all",
         rename=renames(rename),
+        prompts=prompts(prompt),
         reading={"format": model_format, "columns": model_columns},
+        mentor_images=budget(mentor_images),
         out_format=out_format,
         threshold=threshold,
         low_scores=low_scores,
         draw=draw,
+        counts=counts,
         overwrite=overwrite,
-        frames=frame_range("--frames", frames),
-        split=split,
-        queries=query or (),
-        uploaded_after=uploaded_after,
     )
-    placement.run(step, partial(_print_predicted, out=out))
+    placement.run(step, partial(_print_predicted, out=out, counts=counts))
 
 
 @app.command()
@@ -245,10 +282,66 @@ def evaluate(
     print_evaluation(step.run())
 
 
-def _print_predicted(result: "Predicted", out: Path) -> None:
+@app.command()
+@placed
+@boxes("labelled", Boxed)
+@grouped(narrowing)
+def suggest(
+    pool: PoolArgument,
+    *,
+    count: Annotated[int, typer.Option(metavar="N", help="How many pictures to choose.")],
+    out: Out,
+    model: Annotated[
+        str | None, typer.Option("--model", metavar="MODEL", help=f"What guesses. {MENTORS}")
+    ] = None,
+    classes: SomeClasses = None,
+    prompt: Prompt = None,
+    rename: Rename = None,
+    out_format: Annotated[str, typer.Option(metavar="voc|yolo", help="Your tool's.")] = "voc",
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+    narrowing: Any,
+    labelled: Any,
+    placement: Any,
+) -> None:
+    """Export the pictures that are most worth your boxes, with a model's guesses to correct."""
+    from dkt.detect.mentors.stored import EXPORTED_SCORES
+    from dkt.detect.suggest import TABLE, Suggest
+
+    step = Suggest(
+        pool,
+        out,
+        count,
+        narrowing,
+        labelled=labelled or (),
+        out_format=out_format,
+        overwrite=overwrite,
+        model=model,
+        classes=classes or "all",
+        prompts=prompts(prompt),
+        rename=renames(rename),
+        seed=seed,
+    )
+
+    def show(table: Any) -> None:
+        names = [word for name in classes or ["all"] for word in ("--class", name)]
+        train = ["dkt", "detect", "train", *names, "--labelled", str(out), "--out", f"{out}-model"]
+        guesses = f", with {table['guesses'].sum():,} guessed boxes," if model else ""
+        print(f"{len(table):,} pictures{guesses} are in {out}. {out / TABLE} ranks them.")
+        print("Box every object with a labelling tool. A picture that you change is labelled;")
+        print(f"if you check them all, delete {out / EXPORTED_SCORES}, and all are.")
+        print(f"Next: {shlex.join(train)}")
+
+    placement.run(step, show)
+
+
+def _print_predicted(result: "Predicted", out: Path, counts: Path | None) -> None:
     line = f"{result.sure:,} boxes on {len(result.written.pictures):,} pictures are in {out}"
     if len(result.written.boxes) > result.sure:
         line += f", with {result.low:,} more below the threshold"
     elif result.low:
         line += f"; --low-scores adds the {result.low:,} below the threshold"
     print(line)
+    if result.counts is not None:
+        states = result.counts["status"].value_counts()
+        print(f"The counts are in {counts}: {', '.join(f'{n:,} {s}' for s, n in states.items())}")

@@ -12,7 +12,10 @@ from dkt.core.errors import InputError
 from dkt.detect.kinds import KINDS
 
 PICTURES = "Images, clips, folders of both, or lists of URLs."
-MENTORS = "A dkt detector, a voc-release5 .mat, detr, hf:NAME, module:function or detections."
+MENTORS = (
+    "A dkt detector, detr, owlvit (for any class, by text), hf:NAME, a voc-release5 .mat, "
+    "module:function or detections."
+)
 KIND_LIST = "|".join(KINDS)
 
 _narrow = partial(in_panel, "Narrowing the inputs")
@@ -29,6 +32,13 @@ Rename = Annotated[
     list[str] | None,
     typer.Option(metavar="THEIRS=YOURS", help="Map a mentor's class name to yours. May repeat."),
 ]
+Prompt = Annotated[
+    list[str] | None,
+    typer.Option(metavar="CLASS=TEXT", help="What owlvit looks for, if not the name. May repeat."),
+]
+PoolArgument = Annotated[
+    list[Any], typer.Argument(parser=path_or_url, metavar="POOL...", help=PICTURES)
+]
 Labels = Annotated[str | None, _narrow("FILE", "Its boxes, if kept apart from its clip or images.")]
 Split = Annotated[str | None, _narrow("NAME", "Its part to use, such as trainval.")]
 Frames = Annotated[str | None, _narrow("A:B:STEP", "Its frames, from 0, in each clip.")]
@@ -44,6 +54,10 @@ _NARROWING = {
     "columns": Columns,
 }
 Labelled = Annotated[Any, _set(help="Pictures with boxes, to learn from.")]
+Boxed = Annotated[
+    list[str] | None,
+    typer.Option(metavar="SET", help="Pictures that have boxes, and are not offered. May repeat."),
+]
 Test = Annotated[Any, _set(help="Pictures with boxes, to measure on.")]
 Extend = Annotated[
     list[str] | None,
@@ -64,7 +78,10 @@ def method(
     threshold: Annotated[
         str, in_method("auto|SCORE", "The score from which a mentor's boxes are added.")
     ] = "auto",
-    max_added: Annotated[int, in_method("N", "The most boxes to add for a class.", min=1)] = 5000,
+    max_added: Annotated[
+        int | None,
+        in_method("N", "The most boxes to add for a class: 5000, or if neural all.", min=1),
+    ] = None,
     min_size: MinSize = None,
     groups: Annotated[
         str | None, in_method("FILE", "A path,group table of what no split may separate.")
@@ -93,6 +110,21 @@ def method(
         "backbone": backbone,
         "epochs": epochs,
         "seed": seed,
+    }
+
+
+def narrowing(
+    pool_frames: Frames = None,
+    pool_split: Split = None,
+    query: Query = None,
+    uploaded_after: UploadedAfter = None,
+) -> dict[str, Any]:
+    """Return what narrows a POOL, as `Pool` takes it."""
+    return {
+        "frames": frame_range("--pool-frames", pool_frames),
+        "split": pool_split,
+        "queries": query or (),
+        "uploaded_after": uploaded_after,
     }
 
 
@@ -149,3 +181,19 @@ def renames(pairs: list[str] | None) -> dict[str, str]:
         if not (theirs and ours):
             raise InputError(f"--rename is {theirs + equals + ours!r}. Write it as in truck=car.")
     return {theirs: ours for theirs, _, ours in parts}
+
+
+def prompts(pairs: list[str] | None) -> dict[str, list[str]]:
+    """Parse each ``CLASS=TEXT``."""
+    texts: dict[str, list[str]] = {}
+    for pair in pairs or ():
+        name, _, text = map(str.strip, pair.partition("="))
+        if not (name and text):
+            raise InputError(f"--prompt is {pair!r}. Write it as in 'fox=a red fox'.")
+        texts.setdefault(name, []).append(text)
+    return texts
+
+
+def budget(text: str | None) -> Any:
+    """Parse ``N|all``. The step refuses anything else."""
+    return text and (int(text) if text.isdecimal() else text.lower())

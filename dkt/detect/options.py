@@ -2,10 +2,12 @@
 
 import math
 import os
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, Literal, get_args
+from numbers import Integral
+from typing import Any, Literal, Self, get_args
 
 from dkt.core.errors import InputError
 from dkt.core.text import choices, fold
@@ -14,10 +16,14 @@ from dkt.detect.splits import Groups, read_groups
 from dkt.io.annotations.box_set import BoxSet
 from dkt.io.paths import Location
 
-MOST_ADDED = 5000
+_NO_LIMIT = sys.maxsize
+_NEURAL_DEFAULTS = {"max_added": _NO_LIMIT, "curve_points": 0, "self_training": False}
 
 Preset = Literal["default", "paper"]
 Names = str | Sequence[str]
+Texts = Mapping[str, str | Sequence[str]]
+"""One prompt, or several, for each class."""
+MentorImages = int | Literal["all"] | None
 
 
 @dataclass(frozen=True)
@@ -43,9 +49,11 @@ class DetectOptions:
 
     kinds: tuple[str, ...] = ("template",)
     rename: Mapping[str, str] = field(default_factory=dict)
+    prompts: Texts = field(default_factory=dict)
+    mentor_images: MentorImages = None
     groups: Location | None = None
     threshold: float | None = None
-    max_added: int = MOST_ADDED
+    max_added: int = 5000
     min_size: float | None = None
     max_size: float | None = None
     curve_points: int = 2
@@ -55,11 +63,19 @@ class DetectOptions:
     epochs: int | None = None
     seed: int = 0
 
+    @classmethod
+    def of(cls, kind: Names, **given: Any) -> Self:
+        """Return them with the first kind's defaults for those that are None."""
+        kinds = tuple(dict.fromkeys(one_or_more(kind)))
+        defaults = _NEURAL_DEFAULTS if kinds[:1] == ("neural",) else {}
+        return cls(kinds=kinds, **defaults | {k: v for k, v in given.items() if v is not None})
+
     def __post_init__(self) -> None:
         for kind in self.kinds or [""]:
             check_choice("--kind", kind, KINDS)
         check_choice("--preset", self.preset, get_args(Preset))
         check_threshold(self.threshold)
+        check_mentor_images(self.mentor_images)
         for name in "backbone", "epochs":
             if (value := getattr(self, name)) is not None and "neural" not in self.kinds:
                 raise InputError(f"--{name} {value} is for a network. Add --kind neural.")
@@ -92,7 +108,10 @@ class DetectOptions:
     def settings(self) -> dict[str, Any]:
         """The options as a run records them."""
         values = {each.name.replace("_", " "): getattr(self, each.name) for each in fields(self)}
-        return values | {"threshold": "auto" if self.threshold is None else self.threshold}
+        return values | {
+            "threshold": "auto" if self.threshold is None else self.threshold,
+            "max added": "all" if self.max_added == _NO_LIMIT else self.max_added,
+        }
 
 
 def resolve_classes(classes: Names, sets: Sequence[BoxSet]) -> list[str]:
@@ -134,3 +153,16 @@ def check_threshold(threshold: float | None) -> None:
     """Refuse a threshold that no score can be compared with."""
     if threshold is not None and math.isnan(threshold):
         raise InputError("--threshold is not a number. Give a score.")
+
+
+def check_mentor_images(count: object) -> None:
+    """Refuse a budget that is no number of pictures."""
+    if count not in (None, "all") and not (isinstance(count, Integral) and int(count) > 0):
+        raise InputError(f"--mentor-images is {count!r}. Give a number from 1 up, or all.")
+
+
+def each_listed(prompts: Texts | None) -> dict[str, list[str]]:
+    """Return each class's prompts as a list."""
+    if not isinstance(prompts or {}, Mapping):
+        raise InputError(f"prompts is {prompts!r}. Name each one's class: {{'fox': 'a red fox'}}.")
+    return {name: one_or_more(texts) for name, texts in (prompts or {}).items()}

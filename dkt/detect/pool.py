@@ -1,5 +1,6 @@
-"""The pictures that a model is run on: listing and downloading them, and their weak labels."""
+"""The pictures that a model is run on: listing, downloading, weak labels and budgets."""
 
+import json
 import logging
 import os
 import re
@@ -11,12 +12,14 @@ from typing import Any
 
 import pandas as pd
 
-from dkt.core.errors import InputError, leave_out
+from dkt.core.errors import InputError, collecting_left_out, leave_out, record_left_out
+from dkt.core.keys import fingerprint
 from dkt.core.text import fold, hide_secrets, some
+from dkt.detect.budget import most_useful
 from dkt.detect.mentors.stored import read_boxes
 from dkt.detect.options import one_or_more
 from dkt.io.download import LIST_SUFFIXES, DownloadLimits, Link, download, read_links
-from dkt.io.output import written_files
+from dkt.io.output import atomic_write, written_files
 from dkt.io.paths import Location, absolute, is_url
 from dkt.io.pictures import EVERY_FRAME, Picture, list_pictures, select_frames
 from dkt.io.tables import write_table
@@ -43,6 +46,7 @@ class Pool:
     split: str | None = None
     queries: Collection[str] = ()
     uploaded_after: str | None = None
+    _unlisted: list[str] = field(default_factory=list, init=False, compare=False)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -94,6 +98,11 @@ class Pool:
                     (home / _QUERY).write_text(link.query, encoding="utf-8")
         return self.present()
 
+    def lost(self) -> list[Picture]:
+        """Return a stand-in for each clip and URL that `fetch` could make no picture of."""
+        sources = [*self._unlisted, *(hide_secrets(link.url) for link in self._missing(()))]
+        return [Picture(source, None, source.rpartition("/")[2]) for source in sources]
+
     @property
     def _folder(self) -> Path:
         return Path(absolute(self.downloads))
@@ -108,7 +117,11 @@ class Pool:
         if self.split is not None:
             sets = (read_boxes(place, split=self.split, frames=self.frames) for place in places)
             return list(dict.fromkeys(picture for boxes in sets for picture in boxes.pictures))
-        pictures = _without_outputs(list_pictures(places), places)
+        with collecting_left_out() as broken:
+            pictures = list_pictures(places)
+        record_left_out(broken)
+        self._unlisted.extend(clip.name for clip in broken)
+        pictures = _without_outputs(pictures, places)
         if self.links:
             pictures = [p for p in pictures if not p.source.startswith(f"{self._folder}/")]
         return [pictures[place] for place in select_frames(pictures, self.frames)]
@@ -141,6 +154,42 @@ class Pool:
             progress.advance(1)
         progress.close(finished=True)
         write_table(pd.DataFrame(rows.values(), columns=_FAILURE_COLUMNS), self._failures)
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The `count` pictures of a pool that a mentor sees. The choice is kept in the work `folder`.
+
+    It takes no seed, so that a run with another one reuses the mentor's boxes.
+    """
+
+    count: int
+    folder: Path
+
+    def expected(self, pictures: Sequence[Picture]) -> list[Picture]:
+        """Return about what `choose` will, for a plan: its last choice, and others to fill up."""
+        last = set(json.loads(self._record.read_bytes())) if self._record.exists() else set()
+        chosen = set(evenly([p for p in pictures if fingerprint(p.place) in last], self.count))
+        chosen.update(evenly([p for p in pictures if p not in chosen], self.count - len(chosen)))
+        return [picture for picture in pictures if picture in chosen]
+
+    def choose(self, pictures: Sequence[Picture]) -> list[Picture]:
+        """Return the most useful, in their order."""
+        chosen = most_useful(pictures, self.count, self.folder / "signatures")
+        if len(chosen) < len(pictures):
+            with atomic_write(self._record) as draft:
+                draft.write_text(json.dumps([fingerprint(picture.place) for picture in chosen]))
+        return chosen
+
+    @property
+    def _record(self) -> Path:
+        return self.folder / "mentor-images.json"
+
+
+def evenly(pictures: Sequence[Picture], count: int) -> list[Picture]:
+    """Return `count` of the pictures at even steps, or all if there are no more."""
+    count = min(count, len(pictures))
+    return [pictures[(2 * n + 1) * len(pictures) // (2 * count)] for n in range(count)]
 
 
 def weakly_labelled(pool: Sequence[Picture], name: str) -> list[Picture]:

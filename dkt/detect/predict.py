@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from dkt.core.errors import InputError, counting_left_out
+from dkt.core.errors import InputError, collecting_left_out, counting_left_out, record_left_out
 from dkt.core.keys import fingerprint
 from dkt.core.text import some
+from dkt.detect.counts import count_table
 from dkt.detect.evaluation import as_truth
 from dkt.detect.mentors import MentorLike, assign_mentors, open_mentor
 from dkt.detect.mentors.base import Prediction
@@ -19,14 +21,18 @@ from dkt.detect.mentors.stored import (
     write_scores,
 )
 from dkt.detect.options import (
+    MentorImages,
     Names,
     Scan,
+    Texts,
     check_choice,
+    check_mentor_images,
     check_threshold,
+    each_listed,
     listed,
     one_or_more,
 )
-from dkt.detect.pool import Pool
+from dkt.detect.pool import Budget, Pool
 from dkt.detect.thresholds import is_sure
 from dkt.detect.units import stable_batches
 from dkt.io.annotations.box_set import BoxSet, concatenate
@@ -35,6 +41,7 @@ from dkt.io.drawing import check_drawing, write_drawn
 from dkt.io.output import check_output, staged, work_folder
 from dkt.io.paths import Location, absolute
 from dkt.io.pictures import EVERY_FRAME, Picture, decode, list_pictures
+from dkt.io.tables import write_table
 from dkt.runtime.plan import Plan, run_step
 from dkt.runtime.workers import Resources
 from dkt.store.detections import DETECTIONS, write_detections
@@ -44,7 +51,7 @@ if TYPE_CHECKING:
 
 
 _FORMAT_OF_SUFFIX = {".json": "coco", ".csv": "csv", ".txt": "mot"}
-_FOR_REVIEW = ("voc", "yolo")
+FOR_REVIEW = ("voc", "yolo")
 
 
 class Predicted(NamedTuple):
@@ -53,10 +60,70 @@ class Predicted(NamedTuple):
     written: BoxSet
     sure: int
     low: int
+    counts: pd.DataFrame | None
+
+
+class Finder:
+    """A model that the user has named, opened for some classes. Its work is kept in `folder`.
+
+    `reading` goes to `read_boxes`, if the model is a file of detections on pictures `among` these.
+    """
+
+    def __init__(
+        self,
+        model: MentorLike,
+        scan: Scan,
+        folder: Path,
+        among: Sequence[Picture],
+        *,
+        classes: Names = "all",
+        rename: Mapping[str, str] | None = None,
+        prompts: Texts | None = None,
+        reading: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.scan, self.folder, self.rename = scan, folder, dict(rename or {})
+        self.prompts = each_listed(prompts)
+        how = {**(reading or {}), "among": among, "prompts": self.prompts}
+        if (names := listed(classes)) == ["all"]:
+            self.sources = open_mentor(model, self.rename, **how)
+        else:
+            self.sources = assign_mentors([model], names, self.rename, **how)
+            if unknown := set(names).difference(*(each.classes or () for each in self.sources)):
+                raise InputError(f"{model} does not know {some(sorted(unknown))}. Check --class.")
+
+    def prediction(self, pictures: Sequence[Picture]) -> Prediction:
+        """Return the stage in which it looks at pictures."""
+        return Prediction("predict", self.sources, pictures, self.scan, self.folder / "predictions")
+
+    def find(self, pictures: Sequence[Picture]) -> BoxSet:
+        """Return the pictures that it could see, its boxes down to low scores, and thresholds."""
+        answers = self.prediction(pictures).run()
+        if not (found := concatenate(answers)).pictures:
+            raise InputError(f"{self.sources[0].name} names none of these pictures. Check both.")
+        thresholds = {
+            name: source.threshold(name, boxes)
+            for source, boxes in zip(self.sources, answers, strict=True)
+            for name in (*boxes.declared, *boxes.classes)
+        }
+        return replace(found, thresholds=thresholds)
+
+    def settings(self, found: BoxSet) -> dict[str, Any]:
+        """Return what a store of what it has `found` keeps, so that `train` can ask it again."""
+        address = self.sources[0].address
+        return {
+            "models": dict.fromkeys(found.thresholds, address) if address else {},
+            "rename": self.rename,
+            "prompts": self.prompts,
+            "scan": asdict(self.scan),
+            "versions": [fingerprint(each.cache_key(self.scan)) for each in self.sources],
+        }
 
 
 class Predict:
-    """Runs a model over pictures, and writes its boxes. See `predict_boxes`."""
+    """Runs a model over pictures, and writes its boxes. See `predict_boxes`.
+
+    `narrowing` goes to `Pool`, and `opening` to `Finder`.
+    """
 
     def __init__(
         self,
@@ -64,94 +131,99 @@ class Predict:
         inputs: Location | Sequence[Location],
         out: Location,
         scan: Scan,
+        narrowing: Mapping[str, Any] | None = None,
         *,
-        classes: Names = "all",
-        rename: Mapping[str, str] | None = None,
-        reading: Mapping[str, Any] | None = None,
+        mentor_images: MentorImages = None,
         out_format: str | None = None,
         threshold: float | None = None,
         low_scores: bool = False,
         draw: Location | None = None,
+        counts: Location | None = None,
         overwrite: bool = False,
-        **narrowing: Any,
+        **opening: Any,
     ) -> None:
-        self.out, self.scan, self.draw, self.overwrite = Path(out), scan, draw, overwrite
-        self.threshold, self.low_scores, self.rename = threshold, low_scores, dict(rename or {})
+        self.out, self.draw, self.counts, self.overwrite = Path(out), draw, counts, overwrite
+        self.threshold, self.low_scores, work = threshold, low_scores, work_folder(self.out)
         self.format = (out_format or _FORMAT_OF_SUFFIX.get(self.out.suffix.lower(), "zarr")).lower()
         check_choice("--out-format", self.format, ["zarr", *WRITERS])
         check_threshold(threshold)
-        self.pool = Pool(inputs, work_folder(self.out) / "downloads", **narrowing)
+        check_mentor_images(mentor_images)
+        self.budget = None if mentor_images in (None, "all") else Budget(int(mentor_images), work)
+        self.pool = Pool(inputs, work / "downloads", **(narrowing or {}))
         pictures = self.pool.present()
-
-        def check(place: Location, store: str | None = None) -> None:
-            """Without `overwrite`, pictures that lie at `place` are safe as the user's files."""
-            start = f"{absolute(place)}/"
-            there = [p.source for p in pictures if overwrite and f"{p.source}/".startswith(start)]
-            given = [model, *one_or_more(inputs), *there]
-            check_output(place, store=store, overwrite=overwrite, inputs=given)
-
-        check(out, DETECTIONS.name if self.format == "zarr" else None)
         if draw is not None:
             check_drawing(draw)
-            check(draw)
-            if Path(draw).resolve() == self.out.resolve():
-                raise InputError(f"--draw and --out are both {out}. Give each its own place.")
-        reading = {**(reading or {}), "among": pictures}
-        if (names := listed(classes)) == ["all"]:
-            self.sources = open_mentor(model, self.rename, **reading)
-        else:
-            self.sources = assign_mentors([model], names, self.rename, **reading)
-            if unknown := set(names).difference(*(each.classes or () for each in self.sources)):
-                raise InputError(f"{model} does not know {some(sorted(unknown))}. Check --class.")
+        if counts is not None and Path(counts).suffix.lower() != ".csv":
+            raise InputError(f"--counts is {counts}. Give a name that ends in .csv.")
+        taken: dict[Path, str] = {}
+        for option, place in ("--out", out), ("--draw", draw), ("--counts", counts):
+            if place is None:
+                continue
+            # Without `overwrite`, pictures that lie there are safe as the user's files.
+            start = f"{absolute(place)}/"
+            there = [p.source for p in pictures if overwrite and f"{p.source}/".startswith(start)]
+            store = DETECTIONS.name if (option, self.format) == ("--out", "zarr") else None
+            given = [model, *one_or_more(inputs), *there]
+            check_output(place, store=store, overwrite=overwrite, inputs=given)
+            if (other := taken.setdefault(Path(place).resolve(), option)) != option:
+                raise InputError(f"{option} and {other} are both {place}. Give each its own place.")
+        self.finder = Finder(model, scan, work, pictures, **opening)
 
     def plan(self, available: Resources) -> list[Plan]:
-        return self.pool.plan() + self._prediction(self.pool.present()).plan()
+        pictures = self.pool.present()
+        shown = self.budget.expected(pictures) if self.budget else pictures
+        return self.pool.plan() + self.finder.prediction(shown).plan()
 
     def run(self) -> Predicted:
         pictures = self.pool.fetch()
-        answers = self._prediction(pictures).run()
-        found, thresholds, models = concatenate(answers), {}, {}
-        if not found.pictures:
-            raise InputError(f"{self.sources[0].name} names none of these pictures. Check both.")
-        if self.format == "zarr" and not self.sources[0].sees_pixels:
-            found = found.on(pictures)  # a file may name only the pictures that have a box
-        for source, boxes in zip(self.sources, answers, strict=True):
-            for name in (*boxes.declared, *boxes.classes):
-                own = source.threshold(name, boxes)
-                thresholds[name] = own if self.threshold is None else self.threshold
-                models[name] = source.address
-        found = replace(found, thresholds=thresholds)
+        with collecting_left_out() as unread:
+            shown = self.budget.choose(pictures) if self.budget else pictures
+            found = self.finder.find(shown)
+        record_left_out(unread)
+        if self.threshold is not None:
+            found = replace(found, thresholds=dict.fromkeys(found.thresholds, self.threshold))
         sure = found.where(is_sure(found))
-        for_ap = self.format == "zarr" or FORMATS[self.format].for_ap
-        everything = self.low_scores or (for_ap and self.threshold is None)
-        written = self._write(found, found if everything else sure, models)
+        written, table = self._write(found, shown), None
+        if self.counts is not None:
+            lost = self.pool.lost()
+            places = [*(each.name for each in unread), *(picture.place for picture in lost)]
+            table = count_table(sure, pictures + lost, places)
+            with staged(self.counts, overwrite=self.overwrite) as target:
+                write_table(table, target)
         if self.draw is not None:
             write_drawn(sure, self.draw, overwrite=self.overwrite)
-        return Predicted(written, len(sure.boxes), len(found.boxes) - len(sure.boxes))
+        return Predicted(written, len(sure.boxes), len(found.boxes) - len(sure.boxes), table)
 
-    def _prediction(self, pictures: Sequence[Picture]) -> Prediction:
-        folder = work_folder(self.out) / "predictions"
-        return Prediction("predict", self.sources, pictures, self.scan, folder)
-
-    def _write(self, found: BoxSet, chosen: BoxSet, models: Mapping[str, str | None]) -> BoxSet:
-        """Write those of the boxes `found` that were `chosen`, and return them as written."""
-        settings = {
-            "models": {name: address for name, address in models.items() if address},
-            "rename": self.rename,
-            "scan": asdict(self.scan),
-            "versions": [fingerprint(each.cache_key(self.scan)) for each in self.sources],
-        }
+    def _write(self, found: BoxSet, shown: Sequence[Picture]) -> BoxSet:
+        """Write those of the boxes `found` that the format is to have, and return them so."""
+        settings = self.finder.settings(found)
+        for_ap = self.format == "zarr" or FORMATS[self.format].for_ap
+        everything = self.low_scores or (for_ap and self.threshold is None)
+        chosen = found if everything else found.where(is_sure(found))
         if self.format == "zarr":
+            if not self.finder.sources[0].sees_pixels:
+                chosen = chosen.on(shown)  # a file may name only the pictures that have a box
+            if self.budget:
+                settings["frames"] = self.pool.settings["pool frames"]
             write_detections(chosen, self.out, settings=settings, overwrite=self.overwrite)
             return replace(chosen, store=absolute(self.out))
-        for_review = self.format in _FOR_REVIEW
-        chosen = as_truth(chosen) if for_review else chosen
         with staged(self.out, overwrite=self.overwrite) as target:
-            WRITERS[self.format](chosen, target)
-            if for_review:
-                lowest = dict.fromkeys(models, -math.inf) if self.low_scores else found.thresholds
-                write_scores(replace(found, thresholds=lowest), settings, target, self.out)
-        return chosen
+            if self.format not in FOR_REVIEW:
+                WRITERS[self.format](chosen, target)
+                return chosen
+            if self.low_scores:
+                found = replace(found, thresholds=dict.fromkeys(found.thresholds, -math.inf))
+            return write_for_review(found, self.format, settings, target, self.out)
+
+
+def write_for_review(
+    found: BoxSet, format: str, settings: Mapping[str, Any], draft: Path, out: Path
+) -> BoxSet:
+    """Write the `draft` of an export: boxes from their thresholds up, as the labels returned."""
+    labels = as_truth(found.where(is_sure(found)))
+    WRITERS[format](labels, draft)
+    write_scores(found, settings, draft, out)
+    return labels
 
 
 @counting_left_out()
@@ -162,12 +234,15 @@ def predict_boxes(
     *,
     classes: Names = "all",
     rename: Mapping[str, str] | None = None,
+    prompts: Texts | None = None,
+    mentor_images: MentorImages = None,
     frames: slice = EVERY_FRAME,
     split: str | None = None,
     out_format: str | None = None,
     threshold: float | None = None,
     low_scores: bool = False,
     draw: Location | None = None,
+    counts: Location | None = None,
     min_size: float | None = None,
     max_size: float | None = None,
     fast: bool = False,
@@ -183,6 +258,8 @@ def predict_boxes(
     ----------
     model
         Anything that can be a mentor.
+    mentor_images
+        Look only at so many of the pictures, the most useful to learn from. By default at all.
     out_format
         ``zarr``, ``coco``, ``voc``, ``yolo``, ``mot`` or ``csv``. By default the suffix of `out`
         decides: .json, .txt or .csv, and ``zarr`` for any other.
@@ -193,6 +270,8 @@ def predict_boxes(
         Write the boxes below the threshold too, in any format.
     draw
         A folder or a video file for the pictures with their boxes.
+    counts
+        A CSV file for a row for every picture, with its time and a count for each class.
     fast
         Scan in the fast mode of `Detector.detect`.
     model_format, model_columns
@@ -214,18 +293,18 @@ def predict_boxes(
         inputs,
         out,
         Scan(min_size, max_size, fast),
+        {"frames": frames, "split": split, "queries": queries, "uploaded_after": uploaded_after},
         classes=classes,
         rename=rename,
+        prompts=prompts,
         reading={"format": model_format, "columns": model_columns},
+        mentor_images=mentor_images,
         out_format=out_format,
         threshold=threshold,
         low_scores=low_scores,
         draw=draw,
+        counts=counts,
         overwrite=overwrite,
-        frames=frames,
-        split=split,
-        queries=queries,
-        uploaded_after=uploaded_after,
     )
     return run_step(step).written
 
@@ -234,6 +313,7 @@ def detection_bag(
     model: MentorLike,
     inputs: Location | Sequence[Location],
     *,
+    prompts: Texts | None = None,
     frames: slice = EVERY_FRAME,
     min_size: float | None = None,
     max_size: float | None = None,
@@ -255,7 +335,8 @@ def detection_bag(
     """
     import dask.bag
 
-    sources, scan = open_mentor(model, {}), Scan(min_size, max_size, fast)
+    sources = open_mentor(model, {}, prompts=each_listed(prompts))
+    scan = Scan(min_size, max_size, fast)
     if not sources[0].sees_pixels:
         raise InputError(f"{model} holds detections, not a model. Read it with read_boxes.")
     bag = dask.bag.from_sequence(stable_batches(list_pictures(inputs, frames)), partition_size=1)

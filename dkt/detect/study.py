@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dkt.core.boxes import CORNERS
 from dkt.core.errors import InputError, counting_left_out, leave_out
 from dkt.core.text import some
 from dkt.detect.apprenticeship import Apprenticeship, Pools
@@ -17,31 +19,37 @@ from dkt.detect.evaluation import as_labels
 from dkt.detect.mentors import Mentors, assign_mentors, pairs_of
 from dkt.detect.mentors.base import BoxSource
 from dkt.detect.mentors.detectors import trained_source
+from dkt.detect.mentors.network import NetworkMentor
 from dkt.detect.mentors.stored import EXPORTED_SCORES, Boxes, read_boxes, read_review
 from dkt.detect.model import Detector
 from dkt.detect.options import (
-    MOST_ADDED,
     DetectOptions,
+    MentorImages,
     Names,
     Preset,
+    Texts,
+    each_listed,
     listed,
     one_or_more,
     resolve_classes,
 )
-from dkt.detect.pool import Pool, weakly_labelled
+from dkt.detect.pool import Budget, Pool, evenly, weakly_labelled
 from dkt.detect.results import ClassResult, TrainedDetector, measure, write_results
 from dkt.detect.splits import Split, split_by_name, split_study
 from dkt.detect.train import NO_BOXES
 from dkt.io.annotations.box_set import BoxSet
 from dkt.io.output import check_output
 from dkt.io.paths import Location
-from dkt.io.pictures import EVERY_FRAME
+from dkt.io.pictures import EVERY_FRAME, Picture, picture_size
 from dkt.learning.relatives import SplitRecord
 from dkt.runtime.plan import Plan, run_step
 from dkt.runtime.workers import Resources
 from dkt.store.runs import begin_run, check_run, is_finished, publish_run
 
 logger = logging.getLogger(__name__)
+
+_NETWORKS_BUDGET = 1500  # pictures
+_HELD_OUT = 5  # one picture in so many of a budget, where the pool is all there is to measure on
 
 
 class Study:
@@ -76,6 +84,7 @@ class Study:
         pictures = self.pool.present()
         self.others = [*labels.pictures, *(truth.pictures if truth else ())]
         reading = {**(reading or {}), "among": pictures + self.others}
+        reading["prompts"] = each_listed(options.prompts)
         self.mentors = assign_mentors(mentors, self.classes, options.rename, **reading)
         names = {label: mentor.name for mentor in self.mentors for label in mentor.classes or ()}
         self.untaught = [label for label in self.classes if label not in names]
@@ -83,6 +92,7 @@ class Study:
             raise InputError(
                 f"Nothing can teach {some(self.untaught)}. Give --labelled or --mentor."
             )
+        self.budget, self.budgeted = _budget(options, self.mentors, self.classes)
 
         self.expected = Split(NO_BOXES, pictures, NO_BOXES)
         if self.others or not self.pool.plan():
@@ -91,23 +101,36 @@ class Study:
             )
         inputs = {"labelled": _described(labelled), "test": _described(test), "mentors": names}
         self.settings = self.pool.settings | inputs | {"classes": self.classes} | options.settings
+        self.settings["mentor images"] = self.budget or "all"
 
     def plan(self, available: Resources) -> list[Plan]:
         """Trainings are planned from the labelled set, if any, and all anew if one may differ."""
         (labelled, pool, test), options = self.expected, self.options
         method, plans = self._method(labelled), self.pool.plan()
+        budget, test = self._shares(pool, test)
+        shown = budget.expected(pool)
         if options.threshold is None:
             plans += method.prediction("predict labelled", self.mentors, labelled.pictures).plan()
-        plans += method.prediction("predict pool", self.mentors, pool).plan()
+        cut = set(self.budgeted if len(shown) < len(pool) else ())
+        limited = [mentor for mentor in self.mentors if cut.intersection(mentor.classes or ())]
+        name = f"predict pool, {len(shown):,} of {len(pool):,} by --mentor-images"
+        plans += method.prediction(name, limited, shown).plan()
+        others = [mentor for mentor in self.mentors if mentor not in limited]
+        plans += method.prediction("predict pool", others, pool).plan()
         plans += method.prediction("test mentors", self.mentors, test.pictures, options.scan).plan()
-        if not labelled.pictures:
-            return plans
         anew = any(plan.count for plan in plans) or not is_finished(self.out, self.settings)
-        # Training on two halves costs about as much as on the whole.
-        plans += _times(2, method.of_classes(self.untaught).plan_training("dpm"))
-        extra = 2 * options.self_training + options.curve_points
+        if labelled.pictures and options.kinds[0] != "neural":
+            # Training on two halves costs about as much as on the whole.
+            plans += _times(2, method.of_classes(self.untaught).plan_training("dpm"))
         for number, kind in enumerate(options.kinds):
-            plans += _times(2 + (0 if number else extra), method.plan_training(kind, anew=anew))
+            own = 0 if number or not labelled.pictures else 2 * options.self_training
+            extra = 0 if number else own + options.curve_points
+            if kind != "neural" and labelled.pictures:
+                plans += _times(2 + extra, method.plan_training(kind, anew=anew))
+            elif kind == "neural" and anew:
+                plans += method.plan_training(kind) if labelled.pictures else []
+                if assumed := _a_box_on_each(shown, labelled, self.classes):
+                    plans += _times(1 + extra, method.plan_training(kind, assumed, anew=True))
         return plans
 
     def run(self) -> pd.DataFrame:
@@ -124,7 +147,8 @@ class Study:
         pools = {label: weakly_labelled(pool, label) for label in self.classes}
         mentors = [mentor.for_pictures(pictures, self.others) for mentor in self.mentors]
 
-        results = _mine(method, mentors, self.untaught, pools)
+        seen, test = self._within_budget(Split(labelled, pool, test), pools, record)
+        results = _mine(method, mentors, self.untaught, pools, seen)
         _train_apprentices(method, results)
         if labelled.pictures:
             _self_train(method, results, pools)
@@ -136,6 +160,30 @@ class Study:
             )
             write_report(draft)
         return table
+
+    def _shares(self, pool: Sequence[Picture], test: BoxSet) -> tuple[Budget, BoxSet]:
+        """Return the pool's budget and the test set, which shares it if held out of the pool."""
+        count = self.budget or len(pool)
+        if self.budget and not self.others:
+            held = evenly(test.pictures, max(1, count // _HELD_OUT, count - len(pool)))
+            count, test = max(1, count - len(held)), replace(test, pictures=held)
+        return Budget(count, self.out / "work"), test
+
+    def _within_budget(
+        self, split: Split, pools: Pools, record: SplitRecord
+    ) -> tuple[Pools, BoxSet]:
+        """Return what each class's mentor sees of its pool, and the test set, and say if less."""
+        budget, test = self._shares(split.pool, split.test)
+        wanted = {picture for label in self.budgeted for picture in pools[label]}
+        chosen = set(budget.choose([picture for picture in split.pool if picture in wanted]))
+        kept, held = len(test.pictures), len(split.test.pictures)
+        if len(chosen) < len(wanted) or kept < held:
+            line = f"The mentor sees {len(chosen):,} of the {len(wanted):,} pictures to learn from"
+            line += "" if self.others else f", and {kept:,} of the {held:,} held out"
+            record.sentences.append(f"{line}. --mentor-images sets how many.")
+            logger.info("%s", record.sentences[-1])
+        seen = {label: [p for p in pools[label] if p in chosen] for label in self.budgeted}
+        return {**pools, **seen}, test
 
     def _method(self, labelled: BoxSet) -> Apprenticeship:
         labels = {label: labelled.of_class(label, required=False) for label in self.classes}
@@ -152,6 +200,8 @@ def run_detect_study(
     mentors: Mentors = (),
     test: Boxes | None = None,
     rename: Mapping[str, str] | None = None,
+    prompts: Texts | None = None,
+    mentor_images: MentorImages = None,
     pool_frames: slice = EVERY_FRAME,
     pool_split: str | None = None,
     queries: Collection[str] = (),
@@ -161,11 +211,11 @@ def run_detect_study(
     groups: Location | None = None,
     kind: Names = "template",
     threshold: float | None = None,
-    max_added: int = MOST_ADDED,
+    max_added: int | None = None,
     min_size: float | None = None,
     max_size: float | None = None,
-    curve_points: int = 2,
-    self_training: bool = True,
+    curve_points: int | None = None,
+    self_training: bool | None = None,
     preset: Preset = "default",
     backbone: str | None = None,
     epochs: int | None = None,
@@ -185,10 +235,17 @@ def run_detect_study(
         is held out; without either, a fifth of the pool, on which the mentor's boxes are the truth.
     mentors
         One or several, or one for each class: a detector or its path, a voc-release5 ``.mat``
-        file, ``hf:NAME``, a `Mentor` or its ``module:function``, or detections. A class without
-        one gets a part model trained on `labelled`.
+        file, ``detr``, ``owlvit``, ``hf:NAME``, a `Mentor` or its ``module:function``, or
+        detections. A class without one gets a part model trained on `labelled`, or with the kind
+        ``"neural"`` the baseline.
     rename
         Your name for each of the mentors' class names that differs.
+    prompts
+        The text, or texts, by which a mentor such as ``owlvit`` looks for each class, as in
+        ``{"fox": ["a fox", "a cub"]}``. By default it goes by the class's name.
+    mentor_images
+        How many of the pool's pictures the mentors see, or ``"all"``. dkt chooses the most useful.
+        By default a pretrained network sees 1,500, and any other mentor all.
     pool_frames, pool_split
         The frames to take of each clip, and the part to take of a data set, such as ``train``.
     queries, uploaded_after
@@ -202,13 +259,15 @@ def run_detect_study(
     threshold
         The score from which the mentor's boxes are added. By default it is cross-validated.
     max_added
-        The most boxes to add for a class.
+        The most boxes to add for a class. By default 5,000, and for a network all.
     min_size, max_size
         The heights in pixels of the objects to look for. By default the data decide.
     curve_points
         How many more apprentices to train, on part of the added boxes, for the curve of AP.
+        By default 2, and for a network none.
     self_training
-        Whether to train a detector on the baseline's own boxes, for comparison.
+        Whether to train a detector on the baseline's own boxes, for comparison. By default it is,
+        unless it would be a network.
     preset
         ``"paper"`` scans the pool exactly, keeps repeated boxes and takes no negatives from it.
     backbone, epochs
@@ -230,9 +289,11 @@ def run_detect_study(
     >>> results[["method", "metric", "value"]].to_numpy().tolist()
     [['apprentice', 'agreement50', 100.0]]
     """
-    options = DetectOptions(
-        kinds=tuple(dict.fromkeys(one_or_more(kind))),
-        rename=rename or {},
+    options = DetectOptions.of(
+        kind,
+        rename=rename,
+        prompts=prompts,
+        mentor_images=mentor_images,
         groups=groups,
         threshold=threshold,
         max_added=max_added,
@@ -263,31 +324,67 @@ def run_detect_study(
     return run_step(study)
 
 
+def _budget(
+    options: DetectOptions, mentors: Sequence[BoxSource], classes: Sequence[str]
+) -> tuple[int | None, Sequence[str]]:
+    """Return how many pictures a mentor sees, if not all, and for which classes."""
+    if isinstance(options.mentor_images, str):
+        return None, ()
+    if options.mentor_images is not None:
+        return int(options.mentor_images), classes
+    costly = [c for m in mentors if isinstance(m, NetworkMentor) for c in m.classes or ()]
+    return (_NETWORKS_BUDGET, costly) if costly and not options.paper else (None, ())
+
+
+def _a_box_on_each(
+    pictures: Sequence[Picture], labelled: BoxSet, classes: Sequence[str]
+) -> dict[str, BoxSet]:
+    """Return what a plan takes a mentor to find: as large as the labels, or a quarter a side."""
+    for picture in pictures:
+        with suppress(InputError):
+            corners = labelled.boxes[CORNERS].to_numpy()
+            sizes = corners[:, 2:] - corners[:, :2]
+            size = np.median(sizes, axis=0) if len(sizes) else np.divide(picture_size(picture), 4)
+            boxes = pd.DataFrame([[0, 0, *size]] * len(pictures), columns=CORNERS)
+            boxes["picture"] = boxes.index
+            return {name: BoxSet(pictures, boxes.assign(label=name), (name,)) for name in classes}
+    return {}
+
+
 def _mine(
-    method: Apprenticeship, given: Sequence[BoxSource], untaught: Sequence[str], pools: Pools
+    method: Apprenticeship,
+    given: Sequence[BoxSource],
+    untaught: Sequence[str],
+    pools: Pools,
+    seen: Pools,
 ) -> list[ClassResult]:
-    """Let each class's mentor label its pool, and choose the boxes to add."""
+    """Let each class's mentor label what it has `seen` of its pool, and choose the boxes to add."""
 
     def sized(mentor: BoxSource) -> BoxSource:
         if method.options.min_size is not None or not mentor.classes:
             return mentor
         return mentor.for_sizes_in(pools[mentor.classes[0]], method.predictions)
 
-    own = {}
+    own, is_neural = {}, method.options.kinds[0] == "neural"
     if untaught:
-        logger.info("%s: there is no --mentor, so a part model is trained.", some(untaught))
-        trained = method.of_classes(untaught).train("dpm")
+        teacher = "the baseline teaches" if is_neural else "a part model is trained"
+        logger.info("%s: there is no --mentor, so %s.", some(untaught), teacher)
+        trained = method.train("neural") if is_neural else method.of_classes(untaught).train("dpm")
         own = {label: trained.of_class(label) for label in untaught}
     sources = [*map(sized, [*given, *map(trained_source, own.values())])]
     mentors = {label: mentor for mentor in sources for label in mentor.classes or ()}
-    on_labelled = method.predict_labelled(sources)
-    found = method.predict("predict pool", sources, pools)
+    # A network has chosen its own threshold, which two more trainings on halves would not better.
+    on_labelled = method.predict_labelled(sources[: len(given)] if is_neural else sources)
+    found = method.predict("predict pool", sources, seen)
     results = []
     for label in pools:
         mentor, boxes = mentors[label], found[label]
         if not boxes.pictures:
             raise InputError(f"{mentor.name} has no detections on the pool's pictures. Check both.")
-        threshold, selection = method.mine(label, mentor, boxes, on_labelled.get(label))
+        miner = method
+        if is_neural and label in own and method.options.threshold is None:
+            miner = replace(method, options=replace(method.options, threshold=own[label].threshold))
+        threshold, selection = miner.mine(label, mentor, boxes, on_labelled.get(label))
         results.append(ClassResult(label, mentor, threshold, selection, own.get(label)))
     return results
 
@@ -329,6 +426,9 @@ def _self_train(method: Apprenticeship, results: Sequence[ClassResult], pools: P
     options = method.options
     baselines: dict[str, Detector] = {r.label: r.detector("baseline") for r in results}
     sources = {label: trained_source(baseline) for label, baseline in baselines.items()}
+    if not options.self_training:  # its boxes then only tell which of the mentor's are new
+        used = {picture for result in results for picture in result.selection.found.pictures}
+        pools = {label: [p for p in pool if p in used] for label, pool in pools.items()}
     found = method.predict("predict pool with baseline", [*sources.values()], pools)
     scores = {label: baseline.threshold for label, baseline in baselines.items()}
     if options.self_training:
@@ -346,7 +446,7 @@ def _self_train(method: Apprenticeship, results: Sequence[ClassResult], pools: P
             added = len(chosen[result.label].added)
             result.detectors.append(TrainedDetector(own, "self-trained", added=added))
     for result in results:
-        boxes = found[result.label]
+        boxes = found.get(result.label, NO_BOXES)
         result.known = boxes.where(boxes.boxes["score"] >= scores[result.label])
 
 
@@ -383,7 +483,7 @@ def _times(count: int, plans: Sequence[Plan]) -> list[Plan]:
     def repeated(plan: Plan) -> Plan:
         once = plan.estimate
         estimate = (lambda: count * once()) if once else None
-        name = f"{count} x {plan.name}"
+        name = f"{count} x {plan.name}" if count > 1 else plan.name
         return replace(plan, name=name, tasks=count * plan.tasks, estimate=estimate)
 
     return [*map(repeated, plans)]

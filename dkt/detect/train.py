@@ -27,7 +27,6 @@ from dkt.detect.mentors.stored import (
 )
 from dkt.detect.model import Detector, check_detector_output, is_detector
 from dkt.detect.options import (
-    MOST_ADDED,
     DetectOptions,
     Names,
     Preset,
@@ -133,7 +132,7 @@ class Train:
         sources = []
         for address, names in served.items():
             try:
-                opened = open_mentor(address, origin["rename"])
+                opened = open_mentor(address, origin["rename"], prompts=origin.get("prompts"))
             except InputError as error:
                 logger.info("The model that made the detections is not asked. %s", error)
                 continue
@@ -159,7 +158,7 @@ def train_detectors(
     rename: Mapping[str, str] | None = None,
     groups: Location | None = None,
     min_size: float | None = None,
-    max_added: int = MOST_ADDED,
+    max_added: int | None = None,
     preset: Preset = "default",
     backbone: str | None = None,
     epochs: int | None = None,
@@ -198,9 +197,9 @@ def train_detectors(
     >>> models["ring"].training["boxes_given"]
     6
     """
-    options = DetectOptions(
-        kinds=(kind,),
-        rename=rename or {},
+    options = DetectOptions.of(
+        [kind],
+        rename=rename,
         groups=groups,
         threshold=threshold,
         max_added=max_added,

@@ -7,7 +7,8 @@ import mimetypes
 import re
 import tarfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
 from typing import IO, Any
 
@@ -84,6 +85,22 @@ def image_size(ref: FileRef) -> tuple[int, int]:
         # Pillow turns a TIFF upright by itself, and reports the size after that.
         turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation)
         return (image.height, image.width) if turned in (5, 6, 7, 8) else image.size
+
+
+def shot(ref: FileRef) -> tuple[datetime | None, list[object]]:
+    """When a photo was taken, in its zone if EXIF has one, and its camera's make, model, serial."""
+    tag, taken, camera = ExifTags.Base, None, []
+    with suppress(ValueError), open_image(ref) as image:
+        exif = Image.Image.getexif(image)  # a PNG's own method would decode the pixels
+        tags = {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}
+        camera = [tags.get(name) for name in (tag.Make, tag.Model, tag.BodySerialNumber)]
+        # An editor puts the time of saving in DateTime.
+        edited = tag.Software in tags and not any(camera)
+        text = tags.get(tag.DateTimeOriginal) or ("" if edited else tags.get(tag.DateTime, ""))
+        taken = datetime.strptime(re.sub(r"\D", " ", str(text)[:19]), "%Y %m %d %H %M %S")
+        zone = datetime.strptime(str(tags.get(tag.OffsetTimeOriginal))[:6], "%z").tzinfo
+        taken = taken.replace(tzinfo=zone)
+    return taken, camera
 
 
 def list_images(folder: str | Path) -> list[str]:

@@ -55,6 +55,8 @@ class Picture:
     """The path of the photo or clip inside the folder that the user named, or its file name."""
     position: Position | None = field(default=None, compare=False, repr=False)
     """Saves whoever decodes the frame from indexing its clip again."""
+    stored_bytes: int | None = field(default=None, compare=False, repr=False)
+    """The size of its file when the store that lists it was written."""
 
     def __str__(self) -> str:
         return self.name if self.frame is None else f"{self.name} frame {self.frame}"

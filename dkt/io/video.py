@@ -11,6 +11,7 @@ import logging
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from functools import lru_cache
 from itertools import chain, islice
 from typing import Any, NamedTuple, cast
@@ -37,6 +38,8 @@ VIDEO_SUFFIXES = (
     *(".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".vob", ".mxf", ".dav"),
     *(".264", ".h264", ".h265", ".hevc", ".mjpeg", ".y4m"),
 )
+_START_TAGS = ("com.apple.quicktime.creationdate", "creation_time", "date")
+_UNSET_YEARS = (1904, 1970)  # in which containers' clocks start
 _FRAMES_CHECKED = 4
 _FRAMES_SAMPLED = 16
 _SLACK_SECONDS = 0.25  # By which a whole clip's packets may end before its stated duration.
@@ -67,6 +70,17 @@ def index_clip(source: str) -> tuple[Position, ...]:
 def frame_size(source: str) -> tuple[int, int]:
     """Return the width and height of a clip's upright frames."""
     return _size(source, stamp(source))
+
+
+def start_time(source: str) -> datetime | None:
+    """Return when a clip says that it was recorded, in its zone if it names one."""
+    with suppress(InputError), _open(source) as stream:
+        tags = {key.lower(): text for key, text in stream.container.metadata.items()}
+        for text in (tags.get(key, "").strip() for key in _START_TAGS):
+            with suppress(ValueError):
+                if ":" in text and (start := datetime.fromisoformat(text)).year not in _UNSET_YEARS:
+                    return start
+    return None
 
 
 def read_frames(source: str, wanted: Iterable[Position]) -> Iterator[tuple[Position, np.ndarray]]:

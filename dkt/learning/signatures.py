@@ -1,16 +1,13 @@
 """The few bytes that stand for a picture, or for a row of features, when relatives are sought."""
 
-import re
 import zlib
-from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC
 
 import cv2
 import google_crc32c
 import numpy as np
-from PIL import ExifTags, Image
 
-from dkt.io.images import open_image, read_image
+from dkt.io.images import read_image, shot
 from dkt.io.paths import FileRef
 
 SIDE = 32
@@ -61,14 +58,7 @@ def _digest(whole: np.ndarray, part: np.ndarray) -> int:
 
 def _shot(file: FileRef) -> tuple[float, int]:
     """Return when a photo was taken and a number for its camera, or NaN if EXIF does not say."""
-    tag = ExifTags.Base
-    with suppress(ValueError), open_image(file) as image:
-        exif = Image.Image.getexif(image)  # a PNG's own method would decode the pixels
-        tags = {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}
-        camera = [tags.get(name) for name in (tag.Make, tag.Model, tag.BodySerialNumber)]
-        # An editor puts the time of saving in DateTime, and a batch of edits is no burst.
-        edited = tag.Software in tags and not any(camera)
-        text = tags.get(tag.DateTimeOriginal) or ("" if edited else tags.get(tag.DateTime, ""))
-        taken = datetime.strptime(re.sub(r"\D", " ", str(text)[:19]), "%Y %m %d %H %M %S")
-        return taken.replace(tzinfo=UTC).timestamp(), zlib.crc32(ascii(camera).encode())
-    return np.nan, 0
+    taken, camera = shot(file)
+    if taken is None:
+        return np.nan, 0
+    return taken.replace(tzinfo=UTC).timestamp(), zlib.crc32(ascii(camera).encode())

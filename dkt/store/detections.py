@@ -16,7 +16,6 @@ from dkt.core.boxes import CORNERS
 from dkt.core.errors import leave_out
 from dkt.core.text import hide_secrets
 from dkt.io.annotations.box_set import BoxSet
-from dkt.io.output import format_name
 from dkt.io.paths import absolute, is_url, stamp
 from dkt.io.pictures import Picture
 from dkt.store.format import Format, axis_names, read_store, reading, write_store
@@ -97,11 +96,10 @@ def read_detections(path: str | os.PathLike[str]) -> BoxSet:
         for texts in sources, names:
             texts[row] = unquote(texts[row], errors="surrogateescape")
     sizes = np.asarray(dataset.get("file_bytes", np.full(len(sources), _UNKNOWN))).tolist()
+    rows = zip(_followed(store, sources, names, sizes), frames, names, sizes, strict=True)
     pictures = [
-        Picture(source, None if frame == _PHOTO else frame, name)
-        for source, frame, name in zip(
-            _followed(store, sources, names, sizes), frames, names, strict=True
-        )
+        Picture(source, None if frame == _PHOTO else frame, name, stored_bytes=size)
+        for source, frame, name, size in rows
     ]
     stated = {name: score for name, score in thresholds if not np.isnan(score)}
     return BoxSet(pictures, boxes, tuple(classes), store=absolute(store), thresholds=stated)
@@ -109,12 +107,12 @@ def read_detections(path: str | os.PathLike[str]) -> BoxSet:
 
 def without_replaced(found: BoxSet) -> BoxSet:
     """Leave out the pictures whose file has another size than the one that a stored model saw."""
-    if not (found.store and found.thresholds and format_name(Path(found.store)) == DETECTIONS.name):
+    if not (found.store and found.thresholds):
         return found
-    sizes = np.asarray(read_store(Path(found.store), DETECTIONS).get("file_bytes", ())).tolist()
-    sources = (picture.source for picture in read_detections(found.store).pictures)
-    seen = dict(zip(sources, sizes, strict=False))  # dkt 0.1 stored no sizes
-    new = {s for s, size in seen.items() if size != _UNKNOWN and _size(s) not in (size, _UNKNOWN)}
+    seen = {
+        p.source: p.stored_bytes for p in found.pictures if p.stored_bytes not in (None, _UNKNOWN)
+    }
+    new = {source for source, size in seen.items() if _size(source) not in (size, _UNKNOWN)}
     if not new:
         return found
     pictures = found.pictures

@@ -3,7 +3,7 @@ import pytest
 from typer.testing import CliRunner
 
 from dkt.cli.detect import app
-from dkt.cli.detect_options import frame_range, renames, score
+from dkt.cli.detect_options import frame_range, prompts, renames, score
 from dkt.core.errors import InputError
 from dkt.io.annotations.formats import write_boxes
 from tests.detect.signs import signs_in
@@ -52,6 +52,8 @@ def test_a_dry_run_plans_every_stage_and_writes_nothing(tmp_path):
         "train --class sign --labelled labels.csv --kind typo",
         "run pool --class sign --labelled labels.csv --groups typo.csv",
         "train --class sign --labelled labels.csv --backbone typo",
+        "run pool --class sign --labelled labels.csv --mentor-images typo",
+        "suggest pool --count 2 --labelled typo",
         "run pool --class sign --mentor typo:detect",
         "run typo.txt --class sign --labelled labels.csv",
     ],
@@ -79,6 +81,7 @@ def test_options_are_parsed():
     assert frame_range("--frames", None) == slice(None)
     assert (score("Auto"), score("-0.5")) == (None, -0.5)
     assert renames(["truck=car", "a=b=c"]) == {"truck": "car", "a": "b=c"}
+    assert prompts(["fox=a fox", "fox = a cub"]) == {"fox": ["a fox", "a cub"]}
 
 
 @pytest.mark.parametrize(
@@ -88,6 +91,7 @@ def test_options_are_parsed():
         (lambda: frame_range("--frames", "400"), "START:STOP:STEP"),
         (lambda: score("high"), "--threshold is 'high'"),
         (lambda: renames(["truck"]), "--rename is 'truck'"),
+        (lambda: prompts(["a fox"]), "--prompt is 'a fox'"),
     ],
 )
 def test_misspelt_options_are_named(parse, message):

@@ -9,12 +9,14 @@ import pytest
 from dkt.core.errors import InputError
 from dkt.detect.evaluation import evaluate_detections
 from dkt.detect.mentors.detectors import trained_source
+from dkt.detect.mentors.python import PythonMentor
 from dkt.detect.model import load_detector
 from dkt.detect.options import DetectOptions
 from dkt.detect.predict import predict_boxes
 from dkt.detect.study import Study, run_detect_study
 from dkt.detect.train import train_detectors
 from dkt.io.annotations.box_set import concatenate
+from dkt.runtime.checkpoint import read_part
 from dkt.store.detections import read_detections
 from tests.detect.signs import find_named, find_plates, signs_in, write_clip
 
@@ -183,3 +185,37 @@ def test_a_mentor_that_learnt_from_the_held_out_pictures_gets_no_ap(tmp_path, ca
         options = DetectOptions(threshold=threshold, min_size=60, **QUICK)
         counts = [plan.count for plan in Study(pool, run, options, **given).plan(None)]
         assert any(counts) != is_done
+
+
+def test_a_budget_bounds_all_that_the_mentor_sees_of_the_pool(tmp_path, no_report, caplog):
+    caplog.set_level("INFO")
+    clip, run = write_clip(tmp_path / "clip.mp4", 40), tmp_path / "run"
+    given = {"classes": "sign", "mentors": find_plates}
+    study = Study(clip, run, DetectOptions(mentor_images=10, **QUICK), **given)
+    planned = [(plan.name, plan.count) for plan in study.plan(None)]
+    assert planned == [("predict pool, 8 of 32 by --mentor-images", 8), ("test mentors", 2)]
+    study.run()
+    parts = (run / "work/predictions").glob("*/*.part")
+    seen = [part.arrays for part in map(read_part, parts)]
+    assert sum(len(part["key"]) for part in seen if "" in part["label"]) == 10
+    assert [p.frame for p in read_detections(run / "detections/truth.zarr").pictures] == [34, 38]
+    assert "and 2 of the 8 held out" in caplog.text
+    assert not any(plan.count for plan in study.plan(None))
+
+
+@pytest.mark.parametrize(
+    ("is_network", "options", "budget"),
+    [
+        (True, {}, 1500),
+        (True, {"preset": "paper"}, "all"),
+        (True, {"mentor_images": "all"}, "all"),
+        (False, {}, "all"),
+    ],
+)
+def test_only_a_network_has_a_budget_by_default(tmp_path, monkeypatch, is_network, options, budget):
+    if is_network:
+        monkeypatch.setattr("dkt.detect.study.NetworkMentor", PythonMentor)
+    signs_in(pool := tmp_path / "pool", 2, 0)
+    given = {"classes": "sign", "mentors": find_plates}
+    study = Study(pool, tmp_path / "run", DetectOptions(**options), **given)
+    assert study.settings["mentor images"] == budget
