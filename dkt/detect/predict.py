@@ -205,8 +205,7 @@ class Predict:
                 chosen = chosen.on(shown)  # a file may name only the pictures that have a box
             if self.budget:
                 settings["frames"] = self.pool.settings["pool frames"]
-            write_detections(chosen, self.out, settings=settings, overwrite=self.overwrite)
-            return replace(chosen, store=absolute(self.out))
+            return write_detections(chosen, self.out, settings=settings, overwrite=self.overwrite)
         with staged(self.out, overwrite=self.overwrite) as target:
             if self.format not in FOR_REVIEW:
                 WRITERS[self.format](chosen, target)

@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -33,8 +34,11 @@ def write_detections(
     settings: Mapping[str, Any],
     thresholds: Mapping[str, float] | None = None,
     overwrite: bool = False,
-) -> None:
-    """Write boxes, the settings that made them, and each class's threshold, by default theirs."""
+) -> BoxSet:
+    """Write boxes, the settings that made them, and each class's threshold, by default theirs.
+
+    Returns the boxes as the store's.
+    """
     thresholds = found.thresholds if thresholds is None else thresholds
     pictures, boxes = found.pictures, found.boxes
     classes = sorted({*found.declared, *found.classes})
@@ -70,6 +74,8 @@ def write_detections(
         {"settings": dict(settings)},
     )
     write_store(path, DETECTIONS, {"": dataset}, overwrite=overwrite)
+    stored = [replace(picture, stored_bytes=sizes[picture.source]) for picture in pictures]
+    return replace(found, pictures=stored, store=absolute(path))
 
 
 def read_detections(path: str | os.PathLike[str]) -> BoxSet:

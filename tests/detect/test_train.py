@@ -207,9 +207,10 @@ def test_stored_boxes_do_not_teach_on_a_namesake_that_replaced_their_photo(
     tmp_path, examples, caplog
 ):
     pictures = signs_in(tmp_path / "card", 2, 0).pictures
-    predict_boxes(find_plates, tmp_path / "card", tmp_path / "found", classes="sign")
+    found = predict_boxes(find_plates, tmp_path / "card", tmp_path / "found", classes="sign")
     shutil.copy(signs_in(tmp_path / "next", 1, 1).pictures[0].source, pictures[0].source)
     with counting_left_out():
-        assert examples("sign", extend=tmp_path / "found")["sign"].pictures == pictures[1:]
+        for stored in tmp_path / "found", found:
+            assert examples("sign", extend=stored)["sign"].pictures == pictures[1:]
     assert len(read_boxes(tmp_path / "found").pictures) == 2
     assert "Left out 1 picture (changed since" in caplog.text
