@@ -18,10 +18,8 @@ from dkt.detect.apprenticeship import Apprenticeship, Pools
 from dkt.detect.evaluation import as_labels
 from dkt.detect.mentors import Mentors, assign_mentors, pairs_of
 from dkt.detect.mentors.base import BoxSource
-from dkt.detect.mentors.detectors import trained_source
 from dkt.detect.mentors.network import NetworkMentor
 from dkt.detect.mentors.stored import EXPORTED_SCORES, Boxes, read_boxes, read_review
-from dkt.detect.model import Detector
 from dkt.detect.options import (
     DetectOptions,
     MentorImages,
@@ -34,8 +32,9 @@ from dkt.detect.options import (
     resolve_classes,
 )
 from dkt.detect.pool import Budget, Pool, evenly, weakly_labelled
-from dkt.detect.results import ClassResult, TrainedDetector, measure, write_results
+from dkt.detect.results import measure, write_results
 from dkt.detect.splits import Split, split_by_name, split_study
+from dkt.detect.teaching import ask_mentors, self_train, train_apprentices
 from dkt.detect.train import NO_BOXES
 from dkt.io.annotations.box_set import BoxSet
 from dkt.io.output import check_output
@@ -104,7 +103,11 @@ class Study:
         self.settings["mentor images"] = self.budget or "all"
 
     def plan(self, available: Resources) -> list[Plan]:
-        """Trainings are planned from the labelled set, if any, and all anew if one may differ."""
+        """Trainings are all planned anew if one may differ.
+
+        HOG's are planned from the labelled set, if any, and a network's as if the mentor found one
+        box of each class on every picture.
+        """
         (labelled, pool, test), options = self.expected, self.options
         method, plans = self._method(labelled), self.pool.plan()
         budget, test = self._shares(pool, test)
@@ -122,15 +125,15 @@ class Study:
         if labelled.pictures and options.kinds[0] != "neural":
             # Training on two halves costs about as much as on the whole.
             plans += _times(2, method.of_classes(self.untaught).plan_training("dpm"))
+        extra = options.curve_points + 2 * (options.self_training and bool(labelled.pictures))
         for number, kind in enumerate(options.kinds):
-            own = 0 if number or not labelled.pictures else 2 * options.self_training
-            extra = 0 if number else own + options.curve_points
+            apprentices = 1 + (0 if number else extra)
             if kind != "neural" and labelled.pictures:
-                plans += _times(2 + extra, method.plan_training(kind, anew=anew))
+                plans += _times(1 + apprentices, method.plan_training(kind, anew=anew))
             elif kind == "neural" and anew:
                 plans += method.plan_training(kind) if labelled.pictures else []
                 if assumed := _a_box_on_each(shown, labelled, self.classes):
-                    plans += _times(1 + extra, method.plan_training(kind, assumed, anew=True))
+                    plans += _times(apprentices, method.plan_training(kind, assumed, anew=True))
         return plans
 
     def run(self) -> pd.DataFrame:
@@ -148,10 +151,10 @@ class Study:
         mentors = [mentor.for_pictures(pictures, self.others) for mentor in self.mentors]
 
         seen, test = self._within_budget(Split(labelled, pool, test), pools, record)
-        results = _mine(method, mentors, self.untaught, pools, seen)
-        _train_apprentices(method, results)
+        results = ask_mentors(method, mentors, self.untaught, pools, seen)
+        train_apprentices(method, results)
         if labelled.pictures:
-            _self_train(method, results, pools)
+            self_train(method, results, pools)
         measure(method, results, test, has_labels=bool(self.others))
 
         with publish_run(self.out, "detect", self.settings, overwrite=self.overwrite) as draft:
@@ -340,118 +343,15 @@ def _a_box_on_each(
     pictures: Sequence[Picture], labelled: BoxSet, classes: Sequence[str]
 ) -> dict[str, BoxSet]:
     """Return what a plan takes a mentor to find: as large as the labels, or a quarter a side."""
+    corners = labelled.boxes[CORNERS].to_numpy()
+    sizes = corners[:, 2:] - corners[:, :2]
     for picture in pictures:
-        with suppress(InputError):
-            corners = labelled.boxes[CORNERS].to_numpy()
-            sizes = corners[:, 2:] - corners[:, :2]
+        with suppress(InputError):  # of a picture that cannot be read
             size = np.median(sizes, axis=0) if len(sizes) else np.divide(picture_size(picture), 4)
             boxes = pd.DataFrame([[0, 0, *size]] * len(pictures), columns=CORNERS)
             boxes["picture"] = boxes.index
             return {name: BoxSet(pictures, boxes.assign(label=name), (name,)) for name in classes}
     return {}
-
-
-def _mine(
-    method: Apprenticeship,
-    given: Sequence[BoxSource],
-    untaught: Sequence[str],
-    pools: Pools,
-    seen: Pools,
-) -> list[ClassResult]:
-    """Let each class's mentor label what it has `seen` of its pool, and choose the boxes to add."""
-
-    def sized(mentor: BoxSource) -> BoxSource:
-        if method.options.min_size is not None or not mentor.classes:
-            return mentor
-        return mentor.for_sizes_in(pools[mentor.classes[0]], method.predictions)
-
-    own, is_neural = {}, method.options.kinds[0] == "neural"
-    if untaught:
-        teacher = "the baseline teaches" if is_neural else "a part model is trained"
-        logger.info("%s: there is no --mentor, so %s.", some(untaught), teacher)
-        trained = method.train("neural") if is_neural else method.of_classes(untaught).train("dpm")
-        own = {label: trained.of_class(label) for label in untaught}
-    sources = [*map(sized, [*given, *map(trained_source, own.values())])]
-    mentors = {label: mentor for mentor in sources for label in mentor.classes or ()}
-    # A network has chosen its own threshold, which two more trainings on halves would not better.
-    on_labelled = method.predict_labelled(sources[: len(given)] if is_neural else sources)
-    found = method.predict("predict pool", sources, seen)
-    results = []
-    for label in pools:
-        mentor, boxes = mentors[label], found[label]
-        if not boxes.pictures:
-            raise InputError(f"{mentor.name} has no detections on the pool's pictures. Check both.")
-        miner = method
-        if is_neural and label in own and method.options.threshold is None:
-            miner = replace(method, options=replace(method.options, threshold=own[label].threshold))
-        threshold, selection = miner.mine(label, mentor, boxes, on_labelled.get(label))
-        results.append(ClassResult(label, mentor, threshold, selection, own.get(label)))
-    return results
-
-
-def _train_apprentices(method: Apprenticeship, results: Sequence[ClassResult]) -> None:
-    """Train the apprentice and the baseline of each kind, and the points of Figure 5."""
-    options, has_labels = method.options, any(boxes.pictures for boxes in method.labels.values())
-    for number, kind in enumerate(options.kinds):
-        variant = kind if number else "default"
-        apprentice = method.train(kind, {r.label: r.selection.extension() for r in results})
-        baseline = method.train(kind) if has_labels else None
-        for result in results:
-            added = len(result.selection.added)
-            own = apprentice.of_class(result.label)
-            result.detectors.append(TrainedDetector(own, "apprentice", variant, added))
-            if baseline:
-                own = baseline.of_class(result.label)
-                result.detectors.append(TrainedDetector(own, "baseline", variant))
-
-    counts = {r.label: _curve(len(r.selection.added), options.curve_points) for r in results}
-    for point in range(max(map(len, counts.values()))):
-        wanted = [(r, counts[r.label][point]) for r in results if point < len(counts[r.label])]
-        extensions = {r.label: r.selection.extension(count) for r, count in wanted}
-        detector = method.of_classes([*extensions]).train(options.kinds[0], extensions)
-        for result, count in wanted:
-            own = detector.of_class(result.label)
-            result.detectors.append(TrainedDetector(own, "apprentice", added=count, listed=False))
-
-    # All look for the same sizes, so that a gain never comes from the scale range alone.
-    for result in results:
-        height = min(each.detector.min_size for each in result.detectors if each.listed)
-        result.detectors = [
-            each._replace(detector=each.detector.from_height(height)) for each in result.detectors
-        ]
-
-
-def _self_train(method: Apprenticeship, results: Sequence[ClassResult], pools: Pools) -> None:
-    """Let each baseline label the pool, and if wanted be its own mentor."""
-    options = method.options
-    baselines: dict[str, Detector] = {r.label: r.detector("baseline") for r in results}
-    sources = {label: trained_source(baseline) for label, baseline in baselines.items()}
-    if not options.self_training:  # its boxes then only tell which of the mentor's are new
-        used = {picture for result in results for picture in result.selection.found.pictures}
-        pools = {label: [p for p in pool if p in used] for label, pool in pools.items()}
-    found = method.predict("predict pool with baseline", [*sources.values()], pools)
-    scores = {label: baseline.threshold for label, baseline in baselines.items()}
-    if options.self_training:
-        logger.info("Self-training, in which the baseline is its own mentor.")
-        unbiased = method.predict_out_of_fold(options.kinds[0], baselines)
-        # A threshold that was given is on the mentor's scale.
-        automatic = replace(method, options=replace(options, threshold=None))
-        chosen = {}
-        for c, source in sources.items():
-            threshold, chosen[c] = automatic.mine(c, source, found[c], unbiased.get(c), scores[c])
-            scores[c] = threshold.score
-        detector = method.train(options.kinds[0], {c: chosen[c].extension() for c in chosen})
-        for result in results:
-            own = detector.of_class(result.label).from_height(baselines[result.label].min_size)
-            added = len(chosen[result.label].added)
-            result.detectors.append(TrainedDetector(own, "self-trained", added=added))
-    for result in results:
-        boxes = found.get(result.label, NO_BOXES)
-        result.known = boxes.where(boxes.boxes["score"] >= scores[result.label])
-
-
-def _curve(total: int, points: int) -> list[int]:
-    return sorted(set(np.linspace(0, total, points + 2).astype(int).tolist()) - {0, total})
 
 
 def _labels(option: str, source: Boxes) -> BoxSet:
