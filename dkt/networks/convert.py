@@ -22,9 +22,9 @@ from dkt.core.errors import InputError
 from dkt.core.keys import fingerprint
 from dkt.io.output import atomic_write, cache_folder
 from dkt.io.paths import stamp
-from dkt.networks.export import OPSET, Preparation, prepend
-from dkt.networks.originals import MOST_OBLONG, Original, loading
-from dkt.networks.run import Network, checksum_of, start_session
+from dkt.networks.export import OPSET, Preparation, prepend, unpad
+from dkt.networks.originals import MOST_OBLONG, Original, PromptedOriginal, loading, open_original
+from dkt.networks.run import Network, Queries, checksum_of, start_session
 from dkt.networks.specs import Spec
 
 logger = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ def open_network(spec: Spec) -> Network:
             return network
     logger.info("Converting %s to ONNX, once.", spec)
     with loading(spec):
-        network, graph = _convert(Original(spec))
+        network, graph = _convert(open_original(spec))
     if graph:
         _keep(file, graph)
     _keep(record, json.dumps(network.facts).encode())
@@ -62,11 +62,22 @@ def embed_texts(spec: Spec, texts: Sequence[str]) -> np.ndarray:
             rows[text] = np.load(file)
     if new := [text for text in files if text not in rows]:
         with loading(spec):
-            rows |= zip(new, Original(spec).embed(new), strict=True)
+            rows |= zip(new, open_original(spec).embed(new), strict=True)
         for text in new:
             np.save(content := io.BytesIO(), rows[text])
             _keep(files[text], content.getvalue())
     return np.array([rows[text] for text in texts])
+
+
+def read_prompts(network: Network, texts: Sequence[str]) -> Queries:
+    """Return what `Network.locate` takes for `texts`, unless they are too long for it."""
+    if network.file:
+        return embed_texts(network.spec, texts)
+    original = open_original(network.spec)
+    assert isinstance(original, PromptedOriginal)
+    with loading(network.spec):
+        original.check_lengths(texts)
+    return tuple(texts)
 
 
 def _folder(spec: Spec) -> Path:
@@ -107,19 +118,23 @@ def _convert(original: Original) -> tuple[Network, bytes]:
         cause, graph = " ".join(str(error).split())[:200].rstrip("."), b""
         logger.warning(
             "%s cannot be converted to ONNX (%s). It runs in torch, so workers need the hf extra "
-            "and its files, and a model on it cannot be exported.",
-            *(spec, cause),
+            "and its files%s.",
+            *(
+                spec,
+                cause,
+                "" if spec.task == "boxes" else ", and a model on it cannot be exported",
+            ),
         )
-    names = whole.config.id2label if spec.task == "boxes" else {}
     network = Network(
         spec,
         None,
         checksum_of(graph) if graph else "",
         original.checksum,
         _memory(original, probes[1], len(graph)),
-        tuple(names.get(number, str(number)) for number in range(max(names, default=-1) + 1)),
+        original.labels,
         math.exp(float(getattr(whole, "logit_scale", 0))),
         float(getattr(whole, "logit_bias", 0)),
+        whole.config.model_type,
     )
     return network, graph
 
@@ -145,7 +160,7 @@ def _to_onnx(original: Original, probes: list[np.ndarray]) -> bytes:
 
     if _weight_bytes(original) > _MOST_BYTES:
         raise ValueError("a file holds 2 GiB at most")
-    preparation = _preparation(original, probes)
+    names, preparation = original.output_names, _preparation(original, probes)
     front = preparation.graph(*original.colours)
     prepare = start_session(front.SerializeToString())
     with warnings.catch_warnings(action="ignore"):  # of branches on sizes, which are checked below
@@ -154,18 +169,17 @@ def _to_onnx(original: Original, probes: list[np.ndarray]) -> bytes:
             (torch.from_numpy(prepare(probes[0])[0]),),
             body := io.BytesIO(),
             input_names=["pixels"],
-            output_names=["boxes", "scores", "labels"]
-            if original.spec.task == "boxes"
-            else ["features"],
+            output_names=names,
             dynamic_axes={} if preparation.shape else {"pixels": {2: "rows", 3: "columns"}},
             opset_version=OPSET,
             dynamo=False,  # tracing takes seconds, where the newer exporter takes minutes
         )
-    graph = prepend(front, onnx.load_from_string(body.getvalue()))
+    model = onnx.load_from_string(body.getvalue())
+    graph = prepend(front, model)
     probe = probes[1]  # of another shape than the one that was traced
     if not _agree(start_session(graph)(probe), original.outputs(pixel_values=prepare(probe)[0])):
         raise ValueError("its answers would differ")
-    return graph
+    return unpad(model) if original.pads else graph
 
 
 def _agree(ours: list[np.ndarray], theirs: list[np.ndarray]) -> bool:
@@ -210,7 +224,7 @@ def _readings(original: Original, shapes: set[Any]) -> Iterator[Preparation]:
                 yield Preparation(shorter, kernel, longest, multiple, most_oblong=oblong)
             continue
         (shape,) = shapes
-        yield Preparation(shape, kernel, most_oblong=oblong)
+        yield Preparation(shape, kernel, most_oblong=oblong, pads=original.pads)
         kept = settings.get("crop_pct") or 0.875
         for side in sorted({*size.values(), min(shape), int(min(shape) / kept)}):
             for scaled in (side, (side, side)) if side >= max(shape) else ():

@@ -30,6 +30,8 @@ class Preparation:
         The middle part that is kept, and whether an odd margin is rounded, as timm does, or cut.
     most_oblong
         An image whose sides differ by more than this factor is squeezed first.
+    pads
+        Whether it is first filled up to a square with black, at the right and the bottom.
     """
 
     size: tuple[int, int] | int
@@ -39,6 +41,7 @@ class Preparation:
     crop: tuple[int, int] | None = None
     rounds: bool = False
     most_oblong: int | None = None
+    pads: bool = False
 
     @property
     def shape(self) -> tuple[int, int] | None:
@@ -55,6 +58,13 @@ class Preparation:
                 squeezed_to = Min(given, most)
                 {_resize("x", "squeezed", "cubic")}"""
             x = "squeezed"
+        if self.pads:
+            nodes += f"""{_sides(x, "bare")}
+                square = ReduceMax(bare_whole)
+                lacking = Sub(square, bare_whole)
+                padding = Concat <axis = 0> (zero, zero, lacking)
+                padded = Pad({x}, padding, , axes)"""
+            x = "padded"
         if isinstance(self.size, int):
             nodes += f"""{_sides(x, "sides")}
                 long = ReduceMax(sides)
@@ -111,6 +121,24 @@ def prepend(front: onnx.ModelProto, network: onnx.ModelProto) -> bytes:
     graph.input.extend(front.graph.input)
     graph.node.extend(nodes)
     graph.initializer.extend(front.graph.initializer)
+    return network.SerializeToString()
+
+
+def unpad(network: onnx.ModelProto) -> bytes:
+    """Return the file of a detector that pads, with its boxes in shares of the bare image."""
+    tail = _parse(
+        "(uint8[height, width, 3] image, float[n, 4] boxes) => (float[n, 4] bare_boxes)",
+        """image_shape = Shape(image)
+            whole_extent = Gather(image_shape, order)
+            extent = Cast <to = 1> (whole_extent)
+            side = ReduceMax(extent)
+            factors = Div(side, extent)
+            bare_boxes = Mul(boxes, factors)""",
+        order=np.array([1, 0, 1, 0], np.int64),
+    )
+    network.graph.output[0].CopyFrom(tail.graph.output[0])
+    network.graph.node.extend(tail.graph.node)
+    network.graph.initializer.extend(tail.graph.initializer)
     return network.SerializeToString()
 
 

@@ -22,13 +22,17 @@ from dkt.store.format import read_group
 GROUP = "network"
 """Where a stored model holds its network."""
 
+Queries = np.ndarray | tuple[str, ...]
+"""Prompts as a detector takes them: their embeddings if it was converted, or else the texts."""
+
 
 @dataclass(frozen=True, eq=False)
 class Network:
     """Takes an RGB image of any size, and gives ``features``, or ``boxes``, ``scores``, ``labels``.
 
     Boxes are in shares of the image's width and height. Images go through one at a time, so that
-    none can sway another's result. It is loaded at its first call.
+    none can sway another's result. It is loaded at its first call. A text-prompted detector is
+    asked through `locate`.
 
     Attributes
     ----------
@@ -40,9 +44,11 @@ class Network:
     memory
         The bytes that it takes to run.
     labels
-        A detector's classes.
+        A detector's classes. One that takes prompts has none.
     scale, bias
         What turns an image-text model's cosines into logits.
+    family
+        Its ``model_type`` in transformers.
     """
 
     spec: Spec
@@ -53,9 +59,19 @@ class Network:
     labels: tuple[str, ...] = ()
     scale: float = 1.0
     bias: float = 0.0
+    family: str = ""
 
     def __call__(self, image: np.ndarray) -> list[np.ndarray]:
         return self._run(np.ascontiguousarray(image))
+
+    def locate(self, image: np.ndarray, prompts: Queries) -> tuple[np.ndarray, np.ndarray]:
+        """Return a text-prompted detector's boxes, and their (boxes, prompts) probabilities."""
+        if isinstance(prompts, np.ndarray):
+            boxes, embeddings, offsets = self(image)
+            logits = embeddings @ prompts.T + offsets
+        else:
+            boxes, logits = self._run(image, prompts)
+        return boxes, np.exp(-np.logaddexp(0, -logits))
 
     def read(self) -> bytes:
         """Return the ONNX file, checked."""
@@ -112,12 +128,12 @@ class Network:
         return type(self), tuple(getattr(self, each.name) for each in fields(self))
 
     @cached_property
-    def _run(self) -> Callable[[np.ndarray], list[np.ndarray]]:
+    def _run(self) -> Callable[..., list[np.ndarray]]:
         if self.file:
             return start_session(self.read())
-        from dkt.networks.originals import Original
+        from dkt.networks.originals import open_original
 
-        if (original := Original(self.spec)).checksum != self.weights:
+        if (original := open_original(self.spec)).checksum != self.weights:
             raise InputError(f"The weights of {self.spec} have changed. Start again.")
         return original
 

@@ -1,5 +1,6 @@
 """What a network is asked for, and the short names that stand for one."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -19,7 +20,7 @@ class Spec:
     ----------
     task
         ``states``: features from its last layer. ``embedding``: an image's place among texts.
-        ``boxes``: the objects that it finds.
+        ``boxes``: the objects that it finds, of its own classes or by text prompts.
     size
         The side of the square into which the whole photo is squeezed. With None, a photo is scaled
         and cropped as the model's own settings say.
@@ -45,6 +46,7 @@ SHORT_NAMES = {
     "dinov2": Spec("facebook/dinov2-small", "states", 224),
     "siglip": Spec("google/siglip-base-patch16-224", "embedding", 224),
     "detr": Spec("facebook/detr-resnet-50", "boxes"),
+    "owlvit": Spec("google/owlvit-base-patch32", "boxes"),
 }
 
 
@@ -55,3 +57,13 @@ def find_spec(text: str, task: Task) -> Spec | None:
         return SHORT_NAMES.get(text.lower())
     folder = Path(name).expanduser()
     return Spec(str(folder.resolve()) if folder.is_dir() else name, task)
+
+
+def words_of(name: str) -> str:
+    """Return a class's name as plain words. Tokenizers delete the marks that join them.
+
+    >>> words_of("Red_fox"), words_of("RoeDeer/young")
+    ('red fox', 'roe deer young')
+    """
+    name = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", name)
+    return " ".join(re.sub(r"[^\w',]+|_", " ", name).replace(",", ", ").lower().split())

@@ -1,7 +1,6 @@
 """Features from a pretrained network, and a mentor that matches images with classes' names."""
 
 import logging
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -15,7 +14,7 @@ import xarray as xr
 from dkt.classify.encoders.base import ImageEncoder
 from dkt.core.errors import InputError
 from dkt.networks import run
-from dkt.networks.specs import Spec, find_spec
+from dkt.networks.specs import Spec, find_spec, words_of
 
 logger = logging.getLogger(__name__)
 
@@ -184,14 +183,12 @@ class TextMentor:
 
 
 def caption(name: str, description: str = "") -> str:
-    """Return the text that stands for a class. Tokenizers delete the marks that join its words.
+    """Return the text that stands for a class.
 
     >>> caption("Arctic_fox/white-morph")
     'a photo of an arctic fox white morph.'
     >>> caption("RedFox", "Rusty, with a bushy tail.")
     'a photo of a red fox, rusty, with a bushy tail.'
     """
-    name = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", name)
-    parts = (re.sub(r"[^\w',]+|_", " ", text).replace(",", ", ") for text in (name, description))
-    words = ", ".join(" ".join(part.lower().split()) for part in parts if part.strip())
+    words = ", ".join(filter(None, [words_of(name), words_of(description.lower())]))
     return f"a photo of {'an' if words.startswith(tuple('aeiou')) else 'a'} {words}."

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,9 +10,9 @@ from typing import Any
 
 from dkt.core.errors import InputError
 from dkt.core.text import choices, fold, some
-from dkt.detect.mentors.base import BoxSource
+from dkt.detect.mentors.base import BoxSource, Prompts
 from dkt.detect.mentors.detectors import sources_of
-from dkt.detect.mentors.network import NetworkMentor
+from dkt.detect.mentors.network import NetworkMentor, PromptedMentor
 from dkt.detect.mentors.python import Mentor, from_callable, from_module
 from dkt.detect.mentors.release5 import read_release5
 from dkt.detect.mentors.stored import StoredBoxes, read_boxes
@@ -22,8 +23,6 @@ from dkt.networks.specs import find_spec
 
 MentorLike = str | os.PathLike[str] | Detector | BoxSet | Mentor
 Mentors = MentorLike | Sequence[MentorLike] | Mapping[str, MentorLike]
-Prompts = Mapping[str, Sequence[str]]
-"""The texts by which a text-prompted mentor looks for each class."""
 
 _PUBLISHED_NAMES = {"inriaperson": "person"}
 
@@ -35,9 +34,16 @@ def open_mentor(
     prompts: Prompts | None = None,
     **reading: Any,
 ) -> list[BoxSource]:
-    """Open anything that ``--mentor`` takes. `reading` goes to `read_boxes`, for detections."""
-    folded = _PUBLISHED_NAMES | {fold(theirs): ours for theirs, ours in renames.items()}
-    return [replace(source, renames=folded) for source in _open(mentor, folded, reading)]
+    """Open anything that ``--mentor`` takes. `reading` goes to `read_boxes`, for detections.
+
+    A text-prompted mentor gets the classes that have `prompts`.
+    """
+    sources = _open_renamed(mentor, renames, reading)
+    if isinstance(first := sources[0], PromptedMentor):
+        return [first.prompted(_by_class(prompts, None))]
+    if prompts:
+        raise _takes_no_text(next(iter(prompts)), first.name)
+    return sources
 
 
 def assign_mentors(
@@ -50,6 +56,7 @@ def assign_mentors(
 ) -> list[BoxSource]:
     """Give each class the mentor named for it, or else the first that knows it, or else none."""
     free = {fold(name): name for name in classes}
+    texts = _by_class(prompts, classes)
     opened: dict[object, list[BoxSource]] = {}
     sources = []
     for given, mentor in sorted(pairs_of(mentors), key=lambda pair: pair[0] is None):
@@ -59,12 +66,19 @@ def assign_mentors(
                 f"classes: {choices(given, classes)}."
             )
         key = os.fspath(mentor) if isinstance(mentor, str | os.PathLike) else id(mentor)
-        opened[key] = opened.get(key) or open_mentor(mentor, renames, prompts=prompts, **reading)
+        opened[key] = opened.get(key) or _open_renamed(mentor, renames, reading)
         wanted = list(free.values()) if given is None else [free[fold(given)]]
         for source in _serving(opened[key], wanted, named=given is not None):
             sources.append(source)
             free = {key: name for key, name in free.items() if name not in (source.classes or ())}
-    return sources
+    return _prompted(sources, texts)
+
+
+def check_taught(sources: Sequence[BoxSource], classes: Sequence[str]) -> None:
+    """Refuse classes that none of `sources` finds."""
+    taught = {name for source in sources for name in source.classes or ()}
+    if lacking := [name for name in classes if name not in taught]:
+        raise _lacks(sources, lacking)
 
 
 def pairs_of(mentors: Mentors) -> list[tuple[str | None, MentorLike]]:
@@ -80,6 +94,13 @@ def pairs_of(mentors: Mentors) -> list[tuple[str | None, MentorLike]]:
         else:
             pairs.append((None, mentor))
     return pairs
+
+
+def _open_renamed(
+    mentor: MentorLike, renames: Mapping[str, str], reading: Mapping[str, Any]
+) -> list[BoxSource]:
+    folded = _PUBLISHED_NAMES | {fold(theirs): ours for theirs, ours in renames.items()}
+    return [replace(source, renames=folded) for source in _open(mentor, folded, reading)]
 
 
 def _open(
@@ -102,7 +123,7 @@ def _open(
             return [from_module(name)]
         raise InputError(
             f"{name} does not exist. Give a dkt detector, a voc-release5 .mat file, a file of "
-            "detections, detr, hf:NAME or module:function."
+            "detections, detr, owlvit, hf:NAME or module:function."
         )
     if path.suffix.lower() == ".mat":
         return sources_of(read_release5(path), renames, name=name, address=absolute(name))
@@ -124,10 +145,54 @@ def _serving(opened: Sequence[BoxSource], wanted: Sequence[str], *, named: bool)
         if (serving := source.for_classes(wanted)).classes:
             sources.append(serving)
             wanted = [name for name in wanted if name not in serving.classes]
+    if not wanted and not sources:
+        raise InputError(f"Every class has a mentor before {opened[0].name}. Leave it out.")
     if not sources:
-        raise InputError(
-            f"{opened[0].name} knows no class that lacks a mentor ({some(wanted) or 'none does'}). "
-            f"It knows: {choices(some(wanted), labels)}. "
-            "Map its names to yours with --rename THEIRS=YOURS."
-        )
+        raise _lacks(opened, wanted)
     return sources
+
+
+def _by_class(prompts: Prompts | None, classes: Sequence[str] | None) -> dict[str, list[str]]:
+    """Return the prompts under the spelling of `classes`, or else under their own first."""
+    names, texts = {fold(name): name for name in classes or ()}, defaultdict(list)
+    for name, given in (prompts or {}).items():
+        if classes is not None and fold(name) not in names:
+            raise InputError(
+                f"--prompt {name}=...: {name!r} is not among the classes: "
+                f"{choices(name, classes)}. Add it with --class, or correct the name."
+            )
+        texts[names.setdefault(fold(name), name)] += [given] if isinstance(given, str) else given
+    return dict(texts)
+
+
+def _prompted(sources: Sequence[BoxSource], prompts: Prompts) -> list[BoxSource]:
+    """Give each text-prompted network the prompts of all its classes, so that one pass serves."""
+    owners = {name: source for source in sources for name in source.classes or ()}
+    for name in prompts:
+        if not isinstance(owner := owners.get(name), PromptedMentor):
+            raise _takes_no_text(name, owner.name if owner else "its mentor")
+    merged: dict[object, BoxSource] = {}
+    for source in sources:
+        if not isinstance(source, PromptedMentor):
+            merged[source] = source
+        elif source.address not in merged:
+            own = {c: prompts.get(c, ()) for c, s in owners.items() if s.address == source.address}
+            merged[source.address] = replace(source.prompted(own), classes=tuple(own))
+    return list(merged.values())
+
+
+def _takes_no_text(name: str, mentor: str) -> InputError:
+    return InputError(
+        f"--prompt {name}=...: {mentor} takes no text. Use owlvit, which does "
+        f"(--mentor {name}=owlvit), or leave the prompt out."
+    )
+
+
+def _lacks(sources: Sequence[BoxSource], classes: Sequence[str]) -> InputError:
+    mentors = " and ".join(dict.fromkeys(source.name for source in sources))
+    labels = {label for source in sources for label in source.labels or ()} - {"N/A"}
+    return InputError(
+        f"{mentors} does not know {some(classes)}. Use owlvit, which finds what you name "
+        "(--mentor owlvit), or map a name that it knows to yours with --rename THEIRS=YOURS. "
+        f"It knows: {choices(classes[0], labels)}."
+    )

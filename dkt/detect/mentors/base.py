@@ -32,6 +32,8 @@ from dkt.runtime.stage import Stage
 
 logger = logging.getLogger(__name__)
 
+Prompts = Mapping[str, Sequence[str]]
+
 MOST_BOXES = 300
 """The number to which one model's boxes on one picture are filled up with unlikely ones."""
 
@@ -55,12 +57,15 @@ class BoxSource(ABC):
         The user's classes that it answers for. None stands for all that it finds.
     renames
         The user's name for each of its own, which are folded.
+    prompts
+        The texts by which it looks for each class, if it takes any.
     """
 
     name: str
     address: str | None = None
     classes: tuple[str, ...] | None = None
     renames: Mapping[str, str] = field(default_factory=dict)
+    prompts: Prompts = field(default_factory=dict)
 
     sees_pixels: ClassVar[bool] = False
     shares_pass: ClassVar[bool] = False
