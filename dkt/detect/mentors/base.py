@@ -22,7 +22,14 @@ from dkt.core.text import fold, some
 from dkt.detect.model import Detections, Detector
 from dkt.detect.options import Scan
 from dkt.detect.thresholds import neutral
-from dkt.detect.units import noun_for, picture_key, picture_of, picture_units, stable_batches
+from dkt.detect.units import (
+    noun_for,
+    picture_key,
+    picture_of,
+    picture_units,
+    resumed_units,
+    stable_batches,
+)
 from dkt.io.annotations.box_set import BoxSet
 from dkt.io.paths import stamp
 from dkt.io.pictures import Picture, decode, picture_size
@@ -230,7 +237,7 @@ class ModelSource(BoxSource):
         batches: Sequence[Sequence[Picture]] = stable_batches(job.pictures)
         if (stage := job.stage()).folder.exists():
             with collecting_left_out():
-                units = picture_units(job.pictures)
+                units = resumed_units(job.pictures, stage)
                 batches = [unit.items for unit in units if stage.saved(unit.identity) is None]
         if not (pictures := [picture for batch in batches for picture in batch]):
             return [Plan(job.name, 0, noun_for(job.pictures), 0)]
@@ -253,18 +260,21 @@ class ModelSource(BoxSource):
         with stage:
             parts = stage.map(
                 partial(_predict_batch, job.sources, job.scan),
-                picture_units(job.pictures),
+                resumed_units(job.pictures, stage),
                 tally=lambda part: {"boxes": len(part["score"])},
             )
-        listed = {picture_key(picture): picture for picture in job.pictures}
-        seen: list[Picture] = []
+        keys: list[str] = []
         tables = []
         for part in parts:
-            tables.append(_table(part, first=len(seen)))
-            seen += [listed[key] for key in part["key"]]
-        if not seen:
+            tables.append(_table(part, first=len(keys)))
+            keys += part["key"].tolist()
+        places = {key: place for place, key in enumerate(keys)}
+        if not (seen := [picture for picture in job.pictures if picture_key(picture) in places]):
             raise InputError(f"{job.name}: no picture could be decoded. See the warnings above.")
-        boxes = pd.concat(tables)
+        moves = np.full(len(keys), -1)
+        moves[[places[picture_key(picture)] for picture in seen]] = range(len(seen))
+        boxes = pd.concat(tables).assign(picture=lambda boxes: moves[boxes["picture"]])
+        boxes = boxes[boxes["picture"] >= 0].sort_values("picture", kind="stable")
         return [BoxSet(seen, boxes[boxes["model"] == n]) for n in range(len(job.sources))]
 
     def milliseconds(self, pictures: Sequence[Picture], scan: Scan, folder: Path) -> float:

@@ -20,7 +20,6 @@ from dkt.networks.run import Network, Queries
 from dkt.networks.specs import Spec, words_of
 
 _LOWEST_PROBABILITY = 0.02
-_LOWEST_FOR_PROMPTS = 0.01
 _SAME_OBJECT, _SAME_OBJECT_OF_TWO_CLASSES = 0.5, 0.7  # intersection over union
 
 
@@ -121,7 +120,7 @@ class PromptedMentor(NetworkMentor):
         boxes = clip(shares * [width, height, width, height], width, height)
         owners = np.array([name for name, texts in self.prompts.items() for _ in texts])
         scores, labels = by_prompt.max(axis=1).astype(float), owners[by_prompt.argmax(axis=1)]
-        kept = np.flatnonzero((scores > _LOWEST_FOR_PROMPTS) & (areas(boxes) > 0))
+        kept = np.flatnonzero((scores > _LOWEST_PROBABILITY) & (areas(boxes) > 0))
         kept = kept[one_per_object(boxes[kept], scores[kept], labels[kept])]
         return Detections(boxes[kept], scores[kept], labels[kept])
 

@@ -64,6 +64,17 @@ def test_one_more_clip_is_the_only_one_predicted_whatever_the_scan(clip, tmp_pat
     pd.testing.assert_frame_equal(second.take(range(40)).boxes, first.boxes)
 
 
+def test_another_choice_of_frames_repeats_none(clip, tmp_path):
+    frames = list_pictures(clip)
+    predict([counting], frames[::2], tmp_path)
+    for calls in 20 + 7 + 3, 20 + 7 + 6:
+        (found,) = predict([counting], frames[::3], tmp_path)
+        assert len(CALLS) == calls
+    (fresh,) = predict([counting], frames[::3], tmp_path / "fresh")
+    assert found.pictures == fresh.pictures
+    pd.testing.assert_frame_equal(found.boxes, fresh.boxes)
+
+
 class Counter:
     def __init__(self, score):
         self.score, self.calls = score, 0

@@ -112,14 +112,14 @@ def test_grounding_dino_scores_a_prompt_by_its_own_tokens(hf, tmp_path):
 def test_omdet_gives_the_boxes_of_its_own_processor(hf, tmp_path):
     import torch
 
-    sizes = dict.fromkeys(["encoder_hidden_dim", "decoder_hidden_dim", "d_model"], 16)
+    sizes = dict.fromkeys(["encoder_hidden_dim", "decoder_hidden_dim", "d_model"], 32)
     sizes |= dict.fromkeys(["encoder_dim_feedforward", "decoder_dim_feedforward"], 16)
-    sizes |= dict.fromkeys(["text_projection_out_dim", "class_embed_dim"], 8)
+    sizes |= dict.fromkeys(["text_projection_out_dim", "class_embed_dim"], 16)
     config = hf.OmDetTurboConfig(
         text_config=TEXT | {"model_type": "clip_text_model", "max_position_embeddings": 77},
         backbone_config=SWIN | {"depths": [1] * 3, "num_heads": [1] * 3, "out_indices": [1, 2, 3]},
         encoder_in_channels=[8, 16, 32],
-        vision_features_channels=[16] * 3,
+        vision_features_channels=[32] * 3,
         text_projection_in_dim=16,
         apply_layernorm_after_vision_backbone=False,
         decoder_num_layers=1,
