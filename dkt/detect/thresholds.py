@@ -10,6 +10,9 @@ from dkt.io.annotations.box_set import BoxSet
 
 FOLDS = 5
 
+_BOXES_A_PICTURE = 0.5, 0.001  # that outnumber a network's stray ones, at its low and high scores
+_SHARE_OF_BEST = 0.4
+
 
 @dataclass(frozen=True)
 class Threshold:
@@ -46,6 +49,24 @@ def without_labels(found: BoxSet, stated: float) -> float:
     """
     scores = found.boxes["score"].dropna().to_numpy()
     return max(stated, otsu(scores)) if len(scores) > 1 and scores.min() < 0 else stated
+
+
+def above_strays(scores: np.ndarray, pictures: int, low: float, high: float) -> float:
+    """Return a threshold from `low` to `high` for a network's scores of one class on `pictures`.
+
+    A network puts stray boxes on empty pictures, exponentially fewer as the score rises. The
+    threshold is the lowest that the pool's boxes pass in far greater numbers, so an emptier pool
+    gets a higher one. Objects bring weak boxes of their own, on parts and on groups, so it is also
+    at least a share of the mean of the best fifth.
+    """
+    ranked = np.sort(scores[scores >= low])
+    if not len(ranked):
+        return high
+    cuts, needed = np.linspace(low, high, 36), pictures * np.geomspace(*_BOXES_A_PICTURE, 36)
+    passing = len(ranked) - np.searchsorted(ranked, cuts)
+    best = ranked[len(ranked) * 4 // 5 :].mean()
+    fits = (passing >= needed) & (cuts >= _SHARE_OF_BEST * best)
+    return round(float(cuts[fits].min(initial=high)), 4)
 
 
 def neutral(scores: np.ndarray) -> float:

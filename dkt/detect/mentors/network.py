@@ -14,6 +14,7 @@ from dkt.core.text import tidy
 from dkt.detect.mentors.base import ModelSource, Prediction, Prompts
 from dkt.detect.model import Detections
 from dkt.detect.options import Scan
+from dkt.detect.thresholds import above_strays
 from dkt.io.annotations.box_set import BoxSet
 from dkt.io.pictures import Picture
 from dkt.networks.run import Network, Queries
@@ -21,6 +22,11 @@ from dkt.networks.specs import Spec, words_of
 
 _LOWEST_PROBABILITY = 0.02
 _SAME_OBJECT, _SAME_OBJECT_OF_TWO_CLASSES = 0.5, 0.7  # intersection over union
+_THRESHOLDS = {  # the lowest and the highest default, by family
+    **dict.fromkeys(["detr", "yolos", "table-transformer"], (0.85, 0.99)),
+    **dict.fromkeys(["owlvit", "owlv2"], (0.15, 0.5)),
+    **dict.fromkeys(["grounding-dino", "mm-grounding-dino", "omdet-turbo"], (0.3, 0.6)),
+}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -47,6 +53,12 @@ class NetworkMentor(ModelSource):
     def cache_key(self, scan: Scan) -> object:
         """The family follows from the weights, and the keys that stores hold do not have it."""
         return {name: fact for name, fact in self.network.facts.items() if name != "family"}
+
+    def threshold(self, name: str, found: BoxSet) -> float:
+        if not (bounds := _THRESHOLDS.get(self.network.family)):
+            return super().threshold(name, found)
+        scores = found.boxes["score"][found.boxes["label"] == name].to_numpy()
+        return above_strays(scores, len(found.pictures), *bounds)
 
     @classmethod
     def find(cls, models: Sequence[Self], frame: np.ndarray, scan: Scan) -> list[Detections]:
