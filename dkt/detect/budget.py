@@ -62,11 +62,14 @@ def best_first(
     is_seen = np.array([picture.place in known for picture in pictures], bool)
     readable = signatures["digest"] != 0
     busy, quiet = np.zeros((2, len(pictures)))
+    if weights is not None:
+        weights = np.nan_to_num(weights)
+        weights = np.square(weights / (weights.max(initial=0) or 1)) + 1e-6
     for name, is_clip, places in _sequences(pictures, readable):
         change, worth = activity(signatures["grey"], places), np.ones(len(places))
         if weights is not None:
             change += 1 / _FULL  # a model may doubt what stands still
-            worth = np.square(np.nan_to_num(weights[places]) / (np.nanmax(weights) or 1)) + 1e-6
+            worth = weights[places]
         if is_clip:
             worth *= _remoteness(is_seen[places])
         names = [name] if is_clip else [pictures[place].name for place in places]

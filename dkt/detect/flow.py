@@ -5,27 +5,22 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from dkt.core.boxes import areas, clip
-
 _GRID = np.stack(np.meshgrid(*[np.linspace(0, 1, 5)] * 2), axis=-1).reshape(-1, 2)
-_FEWEST_POINTS = 6  # of those 25, which must come back to where they began
+_FEWEST_POINTS = 4  # of those 25, which must come back to where they began
 _RETURN = 1.5  # pixels by which they may miss it
 _SIDE = 16  # of the patch that is a box's look
 _TAPER = np.outer(*[np.hanning(_SIDE + 2)[1:-1]] * 2).ravel()
 _NOISE = 10  # grey levels
 
 
-def move(boxes: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
-    """Return where each box is in the next frame, by the median flow of its middle; NaN if lost."""
-    if not len(boxes):
-        return boxes
+def shifts(boxes: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """Return (boxes, 2): the median flow of each box's middle, or NaN if too little is found."""
     low, sides = boxes[:, None, :2], boxes[:, None, 2:] - boxes[:, None, :2]
-    shifts = _flow(low + sides * (0.25 + 0.5 * _GRID), before, after, 9)
-    moved = np.full(boxes.shape, np.nan)
-    enough = np.isfinite(shifts[..., 0]).sum(axis=1) >= _FEWEST_POINTS
-    moved[enough] = boxes[enough] + np.tile(np.nanmedian(shifts[enough], axis=1), 2)
-    moved[areas(clip(moved, *after.shape[::-1])) < areas(boxes) / 2] = np.nan
-    return moved
+    flows = _flow(low + sides * (0.25 + 0.5 * _GRID), before, after, 9)
+    medians = np.full((len(boxes), 2), np.nan)
+    enough = np.isfinite(flows[..., 0]).sum(axis=1) >= _FEWEST_POINTS
+    medians[enough] = np.nanmedian(flows[enough], axis=1)
+    return medians
 
 
 def looks(boxes: np.ndarray, frame: np.ndarray) -> np.ndarray:
@@ -43,11 +38,11 @@ def camera_motion(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     """Return the 3 x 3 matrix that takes most of one frame's points to the next frame's."""
     shares = np.linspace(0.05, 0.95, 8)
     points = np.stack(np.meshgrid(shares, shares), axis=-1).reshape(-1, 2) * before.shape[::-1]
-    shifts = _flow(points, before, after, 15)
-    found, matrix = np.isfinite(shifts[:, 0]), None
-    if found.sum() >= 2 * _FEWEST_POINTS:
+    flows = _flow(points, before, after, 15)
+    found, matrix = np.isfinite(flows[:, 0]), None
+    if found.sum() >= 3 * _FEWEST_POINTS:
         matrix, _ = cv2.estimateAffine2D(
-            points[found], (points + shifts)[found], ransacReprojThreshold=1
+            points[found], (points + flows)[found], ransacReprojThreshold=1
         )
     return np.eye(3) if matrix is None else np.vstack([matrix, [0, 0, 1]])
 

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, takewhile
 from pathlib import Path
 
 import cv2
@@ -26,10 +26,11 @@ _APART = 25  # frames of the clip, beyond which two of the pool are no neighbour
 _REACH = 24  # frames of the pool, over which a box is followed
 _ALONE = 4  # the same, over which a box stays sure although it meets no other
 _MISSES = 5  # seen frames in a row, on which the mentor may miss an object
+_HIDDEN = 3  # frames in a row, on which the pixels may lose it
 _STRETCH = 192  # frames that one task answers for
 _LONGEST_SIDE = 960  # pixels
 _SAME, _TOUCHING = 0.5, 0.3  # intersection over union
-_ALIKE, _UNCHANGED = 0.5, 0.8  # correlation
+_ALIKE, _KEPT, _UNCHANGED = 0.5, 0.7, 0.8  # correlation
 _MOST_UNKNOWN = 0.25  # of a frame's area
 _SURE, _DOUBTFUL, _FIXED, _UNLIKELY = range(4)  # a fixed box has no score, or is ignored already
 _BOX = np.dtype([("corners", "f8", 4), ("score", "f8"), ("rank", "i1")])
@@ -50,7 +51,7 @@ def follow(found: BoxSet, threshold: float, pool: Sequence[Picture], folder: Pat
     }
     rows = {key: rows.get(key, np.empty(0, int)) for key in map(picture_key, found.pictures)}
     seen = {key: table[its_rows] for key, its_rows in rows.items()}
-    frames = {picture_key(p): p for p in (*pool, *found.pictures) if moment_of(p)}
+    frames = {picture_key(p): p for p in (*found.pictures, *pool) if moment_of(p)}
     stretches = list(_stretches(list(frames.values()), seen))
     if not stretches:
         return found
@@ -70,7 +71,7 @@ def follow(found: BoxSet, threshold: float, pool: Sequence[Picture], folder: Pat
     places, keys = pd.factorize(new["key"])
     if carried := sum(key not in seen for key in keys):
         # As many boxes count as doubtful as are sure, so the carried ones would raise the unlikely.
-        is_frame = np.array([key in frames for key in seen])[boxes["picture"]]
+        is_frame = np.array([bool(moment_of(p)) for p in found.pictures])[boxes["picture"]]
         boxes = boxes[~is_frame | (table["rank"] != _UNLIKELY) | (boxes["score"] >= threshold)]
     label = found.boxes["label"].iloc[0]
     logger.info(
@@ -143,6 +144,8 @@ def _follow_batch(
 
 @dataclass(frozen=True)
 class _Edit:
+    """A new box on the frame at `time`, or a new state for a `row` of the mentor's there."""
+
     time: int
     corners: np.ndarray
     score: float = np.nan
@@ -156,7 +159,11 @@ _Origin = tuple[int, int]
 
 @dataclass
 class _Path:
-    """Where the pixels of a sure box go in one direction, until they meet another sure box."""
+    """Where the pixels of a sure box go in one direction, until they meet another sure box.
+
+    `boxes` and their `likeness` to its first `look` are by time. It has `missed` the seen frames
+    that have no sure box for it, and has been `hidden` for so many of the last frames.
+    """
 
     origin: _Origin
     last: np.ndarray
@@ -165,6 +172,12 @@ class _Path:
     likeness: dict[int, float] = field(default_factory=dict)
     missed: list[int] = field(default_factory=list)
     met: _Origin | None = None
+    speed: np.ndarray = field(default_factory=lambda: np.zeros(2))
+    hidden: int = 0
+
+    @property
+    def goes_on(self) -> bool:
+        return len(self.boxes) < _REACH and len(self.missed) <= _MISSES and self.hidden <= _HIDDEN
 
 
 class _Footage:
@@ -174,7 +187,7 @@ class _Footage:
         self, frames: Sequence[np.ndarray], seen: Mapping[int, np.ndarray], threshold: float
     ) -> None:
         self.frames, self.seen, self.threshold = frames, seen, threshold
-        times = range(len(frames))
+        self.size, times = frames[0].shape[::-1] if frames else (0, 0), range(len(frames))
         self.forth, self.back = self._paths(times), self._paths(times[::-1])
 
     def edits(self) -> Iterator[_Edit]:
@@ -194,7 +207,8 @@ class _Footage:
         paths, active = {}, list[_Path]()
         for time in times:
             frame = self.frames[time]
-            active = self._advanced(active, self.frames[time - times.step], time) if active else []
+            if active:
+                self._advance(active, self.frames[time - times.step], time)
             if time in self.seen:
                 rows = np.flatnonzero(self.seen[time]["rank"] == _SURE)
                 corners = self.seen[time]["corners"][rows]
@@ -207,21 +221,22 @@ class _Footage:
                 for row, box, look in zip(rows, corners, flow.looks(corners, frame), strict=True):
                     paths[time, int(row)] = path = _Path((time, int(row)), box, look)
                     active.append(path)
-            active = [p for p in active if len(p.boxes) < _REACH and len(p.missed) <= _MISSES]
+            active = [path for path in active if path.goes_on]
         return paths
 
-    def _advanced(self, paths: list[_Path], before: np.ndarray, time: int) -> list[_Path]:
-        """Move paths on to the frame at `time`, and return those that are not lost."""
-        boxes = np.array([path.last for path in paths])
-        moved = flow.move(boxes, before, self.frames[time])
-        kept, alive = np.flatnonzero(np.isfinite(moved[:, 0])), []
-        then, now = flow.looks(boxes[kept], before), flow.looks(moved[kept], self.frames[time])
-        for place, earlier, look in zip(kept, then, now, strict=True):
-            if earlier @ look >= _ALIKE:
-                alive.append(path := paths[place])
-                path.last = path.boxes[time] = moved[place]
-                path.likeness[time] = path.look @ look
-        return alive
+    def _advance(self, paths: list[_Path], before: np.ndarray, time: int) -> None:
+        """Move paths on to the frame at `time`. One that cannot be seen keeps its speed."""
+        frame, boxes = self.frames[time], np.array([path.last for path in paths])
+        shifts = flow.shifts(boxes, before, frame)
+        is_found = np.isfinite(shifts[:, 0])
+        shifts[~is_found] = np.array([path.speed for path in paths])[~is_found]
+        moved = boxes + np.tile(shifts, 2)
+        then, now = flow.looks(boxes, before), flow.looks(moved, frame)
+        is_found &= (then * now).sum(axis=1) >= _ALIKE
+        for path, box, shift, look, found in zip(paths, moved, shifts, now, is_found, strict=True):
+            path.last = path.boxes[time] = box
+            path.likeness[time] = path.look @ look
+            path.speed, path.hidden = (shift, 0) if found else (path.speed, path.hidden + 1)
 
     def _flickers(self, origin: _Origin) -> bool:
         """Whether the same thing is plain to see before and after, and the mentor passes it by."""
@@ -241,14 +256,9 @@ class _Footage:
         for path in *self.forth.values(), *self.back.values():
             if path.met:
                 links[min(path.origin, path.met), max(path.origin, path.met)].append(path)
-                continue
-            box = self._box(path.origin)
-            inside = clip(box["corners"] + [-1, -1, 1, 1], *self.frames[0].shape[::-1])
-            is_sure = not path.missed and (inside != box["corners"]).all()
-            for steps, (time, corners) in enumerate(path.boxes.items(), 1):
-                is_sure &= steps <= _ALONE and path.likeness[time] >= _UNCHANGED
-                if time not in self.seen:
-                    yield _Edit(time, corners, self._faded(box["score"], steps), not is_sure)
+            else:
+                yield from self._alone(path)
+        # A gap is filled only in a track that the mentor finds more often than it misses.
         tracks, votes = dict[_Origin, _Origin](), Counter[_Origin]()
         for (first, second), paths in sorted(links.items()):
             tracks[second] = tracks.setdefault(first, first)
@@ -256,6 +266,16 @@ class _Footage:
         for (first, second), paths in links.items():
             is_steady = not paths[0].missed or (len(paths) == 2 and votes[tracks[first]] > 0)
             yield from self._between(first, second, paths, is_steady)
+
+    def _alone(self, path: _Path) -> Iterator[_Edit]:
+        """Yield the boxes of a path that meets no other box, up to the next seen frame."""
+        box = self._box(path.origin)
+        is_whole = ((box["corners"] > 1) & (box["corners"] < np.tile(self.size, 2) - 1)).all()
+        is_denied = any(path.likeness[time] >= _UNCHANGED for time in path.missed)
+        is_sure = is_whole and not is_denied
+        for steps, time in enumerate(takewhile(lambda time: time not in self.seen, path.boxes), 1):
+            is_sure &= steps <= _ALONE and path.likeness[time] >= _KEPT
+            yield _Edit(time, path.boxes[time], self._faded(box["score"], steps), not is_sure)
 
     def _between(
         self, first: _Origin, second: _Origin, paths: list[_Path], is_steady: bool
@@ -267,7 +287,8 @@ class _Footage:
             for path in paths:
                 drift = self._box(first if path.origin == second else second)["corners"] - path.last
                 guesses.append(path.boxes[time] + drift * abs(time - path.origin[0]) / span)
-            is_sure = is_steady and max(path.likeness[time] for path in paths) >= _ALIKE
+            needed = _KEPT if time in self.seen else _ALIKE  # more, to contradict the mentor
+            is_sure = is_steady and max(path.likeness[time] for path in paths) >= needed
             is_sure &= overlaps(guesses[0][None], guesses[-1][None]).item() >= _SAME
             faded = self._faded(score, min(time - first[0], second[0] - time))
             yield _Edit(time, np.mean(guesses, axis=0), faded, not is_sure)
@@ -282,7 +303,7 @@ class _Footage:
                 continue
             if (shared >= _SAME).any():
                 offer = replace(offer, row=int(shared.argmax()))
-            yield self._inside(offer)
+            yield from self._inside([offer])
 
     def _carried(
         self, before: int, after: int, offers: Mapping[int, list[_Edit]]
@@ -310,7 +331,7 @@ class _Footage:
             patches = _grown(patches[sizes >= areas(sure).min() / 16], 0.1)
             boxes += [_Edit(time, patch) for patch in patches]
             if areas(patches).sum() <= _MOST_UNKNOWN * frame.size:
-                yield from map(self._inside, boxes)
+                yield from self._inside(boxes)
 
     def _box(self, origin: _Origin) -> np.ndarray:
         return self.seen[origin[0]][origin[1]]
@@ -319,8 +340,13 @@ class _Footage:
         """Return a score that still passes, and ranks the lower the further a box is carried."""
         return max(self.threshold, score - (score - self.threshold) * (1 - 0.9**steps))
 
-    def _inside(self, edit: _Edit) -> _Edit:
-        return replace(edit, corners=clip(edit.corners, *self.frames[0].shape[::-1]))
+    def _inside(self, edits: list[_Edit]) -> Iterator[_Edit]:
+        """Cut boxes off at the frame's edge. One that loses half is no example."""
+        for edit in edits:
+            corners = clip(edit.corners, *self.size)
+            left, whole = areas(np.array([corners, edit.corners]))
+            if left > 0:
+                yield replace(edit, corners=corners, ignore=edit.ignore or left < whole / 2)
 
 
 def _pairs(boxes: Sequence[np.ndarray], others: np.ndarray) -> Iterator[tuple[int, int]]:
