@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from dkt.core.metrics import Curve
-from dkt.detect.thresholds import best_f1, cross_validate, neutral, without_labels
+from dkt.detect.thresholds import above_strays, best_f1, cross_validate, neutral, without_labels
 from tests.detect.signs import box_set, photos
 
 PICTURES = photos("a", "b")
@@ -43,3 +43,24 @@ def test_the_neutral_threshold_follows_the_scale(scores, middle):
 def test_without_labels_only_margins_are_parted_into_heaps(scores, stated, expected):
     found = box_set(PICTURES, [(0, 0, 0, 1, 1, score) for score in scores])
     assert without_labels(found, stated) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("pictures", "objects", "least", "most"),
+    [(5000, 0, 0.5, 0.5), (5000, 25, 0.35, 0.45), (200, 20, 0.2, 0.35), (200, 400, 0.15, 0.25)],
+)
+def test_an_emptier_pool_gets_a_higher_threshold(pictures, objects, least, most):
+    random = np.random.default_rng(0)
+    strays = random.exponential(0.06, pictures // 4)  # as many as OWL-ViT gives
+    true = random.uniform(0.25, 0.65, objects)
+    threshold = above_strays(np.append(strays, true), pictures, 0.15, 0.5)
+    assert least <= threshold <= most
+    assert np.sum(strays >= threshold) <= 0.2 * np.sum(true >= threshold)
+
+
+def test_the_threshold_follows_the_best_scores_and_a_lone_box_counts():
+    assert above_strays(np.array([0.2, 0.2, 0.8, 0.8, 0.79]), 1, 0.15, 0.5) == pytest.approx(
+        0.32, 0.04
+    )
+    assert above_strays(np.array([0.2]), 1, 0.15, 0.5) == 0.15
+    assert above_strays(np.empty(0), 0, 0.15, 0.5) == 0.5

@@ -36,13 +36,13 @@ def open_mentor(
 ) -> list[BoxSource]:
     """Open anything that ``--mentor`` takes. `reading` goes to `read_boxes`, for detections.
 
-    A text-prompted mentor gets the classes that have `prompts`.
+    A text-prompted mentor gets the classes of `prompts`, and seeks those without a text by name.
     """
     sources = _open_renamed(mentor, renames, reading)
     if isinstance(first := sources[0], PromptedMentor):
         return [first.prompted(_by_class(prompts, None))]
-    if prompts:
-        raise _takes_no_text(next(iter(prompts)), first.name)
+    if described := [name for name, texts in (prompts or {}).items() if texts]:
+        raise _takes_no_text(described[0], first.name)
     return sources
 
 

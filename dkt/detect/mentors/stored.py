@@ -92,7 +92,7 @@ class StoredBoxes(BoxSource):
         return replace(self, found=replace(found, pictures=both.pictures, boxes=both.boxes))
 
     def origin(self) -> dict[str, Any] | None:
-        """Return the ``models``, ``rename`` and ``scan`` that made a store, if they may run again.
+        """Return a store's ``models``, ``rename``, ``prompts`` and ``scan``, if they may run again.
 
         A data file is never a reason to import code, so ``module:function`` does not.
         """
@@ -105,7 +105,8 @@ class StoredBoxes(BoxSource):
             return model if model.startswith("hf:") else find_moved(store, path)
 
         models = {c: m for c, model in settings.get("models", {}).items() if (m := located(model))}
-        return settings | {"models": models} if models else None
+        prompts = dict.fromkeys(models, ()) | settings.get("prompts", {})  # names are prompts too
+        return settings | {"models": models, "prompts": prompts} if models else None
 
 
 def read_boxes(

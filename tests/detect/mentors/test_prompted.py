@@ -10,7 +10,9 @@ from dkt.core.boxes import overlaps
 from dkt.core.errors import InputError
 from dkt.detect.mentors import assign_mentors, open_mentor
 from dkt.detect.mentors.network import in_a_photo, one_per_object
-from dkt.detect.options import Scan
+from dkt.detect.options import DetectOptions, Scan
+from dkt.detect.thresholds import above_strays
+from dkt.detect.train import Train
 from tests.networks.models import LAYERS, PHOTOS, VIT, forbid_torch, save_settings
 
 TEXT = LAYERS | {"num_attention_heads": 2, "vocab_size": 55, "max_position_embeddings": 24}
@@ -203,3 +205,20 @@ def test_workers_need_no_torch(owl, tmp_path, client):
     wanted = opened(owl, {"fox": [], "owl": []}).detect(PHOTOS[0])
     np.testing.assert_allclose(sorted(found.boxes["score"]), sorted(wanted.scores), atol=1e-4)
     assert not any(client.run(lambda: "torch" in sys.modules).values())
+
+
+def test_train_asks_the_mentor_of_a_store_again_with_the_same_prompts(owl, tmp_path):
+    photo, labels = tmp_path / "photo.png", tmp_path / "labels.csv"
+    Image.fromarray(PHOTOS[0]).save(photo)
+    Image.fromarray(PHOTOS[1]).save(tmp_path / "other.png")
+    labels.write_text("image,label,x1,y1,x2,y2\nother.png,fox,5,5,40,30")
+    found = dkt.predict_boxes(
+        owl, photo, tmp_path / "found", classes=["fox", "owl"], prompts={"FOX": "vixen"}
+    )
+    assert found.thresholds == {
+        name: above_strays(found.of_class(name).boxes["score"].to_numpy(), 1, 0.15, 0.5)
+        for name in ("fox", "owl")
+    }
+    step = Train("fox", tmp_path / "model", DetectOptions(), labelled=labels, extend=found.store)
+    [([mentor], _)] = step.origins
+    assert (mentor.classes, mentor.prompts) == (("fox",), {"fox": ("vixen",), "owl": ("owl",)})
