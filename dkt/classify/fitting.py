@@ -15,8 +15,8 @@ from dkt.classify.encoders.base import load_encoder
 from dkt.classify.encoders.scaling import Scaling
 from dkt.classify.knowledge.facts import ClassKnowledge
 from dkt.classify.methods.base import ClassifierTable, Method, Tuning
+from dkt.classify.methods.method_set import SAMPLE_ROWS, MethodSet
 from dkt.classify.methods.stacking import stack_all
-from dkt.classify.methods.transfer import SAMPLE_ROWS, MethodSet
 from dkt.classify.methods.tuning import TRIAL_ROWS, Trial, tune, validation_folds
 from dkt.classify.scoring import block_scores, gather
 from dkt.classify.splits import relabel

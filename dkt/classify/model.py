@@ -26,8 +26,8 @@ from dkt.classify.encoders.base import Encoder, ImageEncoder, load_encoder
 from dkt.classify.knowledge.facts import ClassKnowledge
 from dkt.classify.knowledge.senses import match_names
 from dkt.classify.methods.base import ClassifierTable, Form, Method, Scorer, Sum
+from dkt.classify.methods.method_set import MethodSet
 from dkt.classify.methods.scores import Scores, tie_break_keys
-from dkt.classify.methods.transfer import MethodSet
 from dkt.classify.options import Names, find_classes, holds_examples, list_names
 from dkt.classify.svm.columns import Linear, Training
 from dkt.core.errors import InputError

@@ -12,8 +12,8 @@ import dask.array as da
 import numpy as np
 
 from dkt.classify.answers import ANSWER, Predictor
+from dkt.classify.methods.method_set import MethodSet
 from dkt.classify.methods.scores import Scores, tie_break_keys
-from dkt.classify.methods.transfer import MethodSet
 from dkt.classify.svm.columns import Linear
 from dkt.runtime.dispatch import LARGE_GRAPHS
 from dkt.runtime.plan import Plan, seconds_of

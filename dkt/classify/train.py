@@ -28,7 +28,7 @@ from dkt.classify.knowledge.senses import match_names
 from dkt.classify.knowledge.sources import Knowledge
 from dkt.classify.mentor import Mentoring
 from dkt.classify.methods.base import Tuning
-from dkt.classify.methods.transfer import MethodSet
+from dkt.classify.methods.method_set import MethodSet
 from dkt.classify.methods.tuning import fold_sizes
 from dkt.classify.model import (
     Classifier,

@@ -5,8 +5,8 @@ import pandas as pd
 from scipy import sparse
 
 from dkt.classify.methods.base import Method
+from dkt.classify.methods.method_set import MethodSet
 from dkt.classify.methods.scores import Scores, Statistics, mean_log_rank
-from dkt.classify.methods.transfer import MethodSet
 from dkt.classify.svm.columns import Training
 from dkt.classify.svm.rows import ArrayRows
 from dkt.classify.svm.search import choose_settings

@@ -10,8 +10,9 @@ from scipy.special import log_softmax
 
 from dkt.classify.knowledge.facts import ClassKnowledge
 from dkt.classify.methods.base import Tuning
+from dkt.classify.methods.method_set import MethodSet, fit_temperature
 from dkt.classify.methods.scores import Scores, mean_log_rank, tie_break_keys
-from dkt.classify.methods.transfer import FAMILIES, Family, MethodSet, fit_temperature
+from dkt.classify.methods.transfer import FAMILIES, Family
 
 logger = logging.getLogger(__name__)
 

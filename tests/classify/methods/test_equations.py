@@ -8,8 +8,8 @@ import pytest
 
 from dkt import Knowledge
 from dkt.classify.methods.base import ClassifierTable, Tuning, blend, mean_of
+from dkt.classify.methods.method_set import MethodSet
 from dkt.classify.methods.scores import Statistics
-from dkt.classify.methods.transfer import MethodSet
 from dkt.classify.methods.tuning import seen_class_bias
 from tests.classify.zoo import WORDNET
 

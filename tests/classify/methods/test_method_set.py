@@ -12,8 +12,9 @@ from dkt import Knowledge
 from dkt.classify.knowledge.facts import ClassKnowledge
 from dkt.classify.methods import transfer
 from dkt.classify.methods.base import ClassifierTable, mean_of
+from dkt.classify.methods.method_set import MethodSet
 from dkt.classify.methods.scores import Statistics
-from dkt.classify.methods.transfer import Family, MethodSet
+from dkt.classify.methods.transfer import Family
 from dkt.core.errors import InputError
 from tests.classify.methods.choosing import choose
 from tests.classify.zoo import WORDNET
@@ -80,7 +81,7 @@ def test_one_line_of_the_table_adds_a_method_everywhere(model, monkeypatch):
         remedies=lambda model: {"first": "ask for new classes"},
         evidence=lambda model, classes: {"first": ("first", np.ones((1, 1)))},
     )
-    monkeypatch.setattr(transfer, "FAMILIES", (*transfer.FAMILIES, family))
+    monkeypatch.setattr("dkt.classify.methods.method_set.FAMILIES", (*transfer.FAMILIES, family))
     assert choose(model, ["zebra"], "first").weights.nnz == 1
     assert ("first", "uncalibrated") in model.methods([*KNOWN, "zebra"])
     assert model.explain(["zebra"]).query("source == 'first'")["item"].tolist() == ["horse"]
@@ -99,7 +100,7 @@ def test_the_stored_groups_give_the_same_methods(model):
 
 def test_predicting_needs_no_heavy_library():
     code = (
-        "import sys, dkt.classify.methods.transfer, dkt.classify.knowledge.sources\n"
+        "import sys, dkt.classify.methods.method_set, dkt.classify.knowledge.sources\n"
         "print(*{'dask', 'distributed', 'sklearn', 'matplotlib'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []

@@ -11,8 +11,8 @@ from scipy.optimize import approx_fprime
 from dkt import Knowledge
 from dkt.classify.knowledge.facts import ClassKnowledge
 from dkt.classify.methods.base import ClassifierTable, Tuning
+from dkt.classify.methods.method_set import MethodSet
 from dkt.classify.methods.scores import Statistics
-from dkt.classify.methods.transfer import MethodSet
 from dkt.classify.methods.tuning import Trial, _Fold, fold_sizes, tune, validation_folds
 from tests.classify.methods.choosing import choose
 
