@@ -37,7 +37,9 @@ SUFFIXES = (
     *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif", ".heic", ".heif", ".hif"),
 )
 PACKED = (".zip", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".7z", ".rar")
-_PNG_DEPTH = re.compile(rb"\x00{3}\x01sBIT([\x09-\x0f])")
+_PNG_DEPTH = re.compile(rb"\x00{3}[\x01\x03]sBIT([\x09-\x0f])")
+_WHITE_14_BITS = 2**14 - 1
+_TOE = 256  # counts, under which the tone curve is about as steep as a plain scale of 10 bits
 _TIFF_DEPTH = ExifTags.Base.BitsPerSample, ExifTags.Base.MaxSampleValue
 
 pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, decode_threads=1)
@@ -73,10 +75,10 @@ def read_image(ref: FileRef | bytes | Image.Image, *, at_least: int | None = Non
         if at_least:
             image.draft(None, (at_least, at_least))
         deep_colour = image.mode == "RGB" and any("RGB;16" in str(t.args) for t in image.tile)
-        white = _stated_white(image, content) if image.mode[0] == "I" else 0
+        white = _stated_white(image, content, image) if image.mode[0] == "I" else 0
         ImageOps.exif_transpose(image, in_place=True)
         rgb = _to_rgb(image, white)
-    return _deep_colour(content, rgb) if deep_colour and rgb.max() < 64 else rgb
+        return _deep_colour(image, content, rgb) if deep_colour and rgb.max() < 64 else rgb
 
 
 def image_size(ref: FileRef) -> tuple[int, int]:
@@ -154,8 +156,8 @@ def open_image(ref: FileRef, content: bytes | None = None) -> Iterator[ImageFile
         raise InputError(f"{ref}: cannot be read ({error}). Replace or remove it.") from None
 
 
-def _stated_white(image: Any, content: bytes) -> int:
-    """The decoded value of white, if a deep grey file says that it uses under 16 bits, or 0."""
+def _stated_white(image: Any, content: bytes, pixels: Any) -> int:
+    """The value of white in the `pixels`, if a deep file says that it uses under 16 bits, or 0."""
     if image.format == "PPM":  # Pillow's own decoders stretch the stated range to 16 bits.
         return 65535 * (image.tile[0].codec_name != "raw" and image.tile[0].args[-1] < 65535)
     if image.format == "TIFF":
@@ -165,7 +167,7 @@ def _stated_white(image: Any, content: bytes) -> int:
     if not chunk:
         return 0
     # PNG asks for the bits at the top of the 16, but some cameras leave them at the bottom.
-    levels, top = np.asarray(image), 2 ** ord(chunk[1]) - 1
+    levels, top = np.asarray(pixels), 2 ** ord(chunk[1]) - 1
     return top if levels.max() <= top and (levels % (65536 // (top + 1)) > 1).any() else 65535
 
 
@@ -178,14 +180,22 @@ def _to_rgb(image: Image.Image, white: int = 0) -> np.ndarray:
     return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 
 
-def _deep_colour(content: bytes, high_bytes: np.ndarray) -> np.ndarray:
+def _deep_colour(image: Image.Image, content: bytes, high_bytes: np.ndarray) -> np.ndarray:
     """Colour of 10 to 14 bits in a 16-bit file, of which Pillow keeps only the high byte."""
     import cv2  # Slow to import, and seldom needed.
 
     bgr = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
-    if bgr is None or bgr.shape != high_bytes.shape:
+    if bgr is None or bgr.shape != high_bytes.shape or not (bgr % 257).any():
         return high_bytes
-    return np.rint(bgr[..., ::-1] * (255 / max(int(bgr.max()), 1023))).astype(np.uint8)
+    if white := _stated_white(image, content, bgr):
+        return np.rint(bgr[..., ::-1] * (255 / max(int(bgr.max()), white))).astype(np.uint8)
+    return _toned(bgr[..., ::-1])
+
+
+def _toned(counts: np.ndarray) -> np.ndarray:
+    """Return counts of 10 to 14 bits as uint8, on one curve that leaves each depth enough greys."""
+    shares = np.log1p(counts.clip(0, _WHITE_14_BITS) / np.float32(_TOE))
+    return np.rint(shares * (255 / np.log1p(_WHITE_14_BITS / _TOE))).astype(np.uint8, order="C")
 
 
 def to_8_bits(grey: np.ndarray, full_scale: float = 0) -> np.ndarray:
@@ -214,8 +224,10 @@ def to_8_bits(grey: np.ndarray, full_scale: float = 0) -> np.ndarray:
         black, white = 0, 1
     elif low < high and (low < 0 or not counts):  # measurements, such as degrees
         black, white = low, high
-    else:  # 16 bits, or else 10 to 14
-        black, white = 0, max(high, 65535 if high >= 2**14 else 1023)
+    elif high <= _WHITE_14_BITS:
+        return _toned(levels)
+    else:
+        black, white = 0, max(high, 65535)
     return np.rint((levels - black) * (255 / (white - black))).clip(0, 255).astype(np.uint8)
 
 

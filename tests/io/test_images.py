@@ -66,12 +66,33 @@ def test_16_bit_colour(tmp_path):
     assert np.array_equal(read_image(tmp_path / "a.png"), PHOTO)
 
 
-@pytest.mark.parametrize("bits", [10, 12, 14, 16])
+def read_ramp(path, top, channels):
+    """Return the grey of each count up to `top`, in a 16-bit file that states no depth."""
+    counts = np.tile(np.arange(top + 1, dtype=np.uint16)[:, None], (3, 1, channels))
+    cv2.imwrite(str(path), counts)
+    return read_image(path)[0, :, 0]
+
+
 @pytest.mark.parametrize("channels", [1, 3])
-def test_a_camera_of_any_depth_fills_the_greys(tmp_path, bits, channels):
-    ramp = np.tile(np.linspace(0, 1, 64)[:, None], (8, 1, channels))
-    cv2.imwrite(str(tmp_path / "a.png"), np.rint(ramp * (2**bits - 1)).astype(np.uint16))
-    assert np.abs(read_image(tmp_path / "a.png") - 255 * ramp).max() <= 1
+def test_frames_of_10_to_14_bits_share_one_scale(tmp_path, channels):
+    whole = read_ramp(tmp_path / "a.png", 16383, channels)
+    assert whole[[0, 1023, 4095, 16383]].tolist() == [0, 98, 173, 255]
+    for top in 300, 1500, 4000, 9000:
+        assert np.array_equal(read_ramp(tmp_path / "a.png", top, channels), whole[: top + 1])
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_frames_of_16_bits_share_one_scale(tmp_path, channels):
+    for top in 20_000, 65_535:
+        grey = read_ramp(tmp_path / "a.png", top, channels)
+        assert np.abs(grey - np.arange(top + 1) / 257).max() <= 1
+
+
+def test_colour_that_states_its_depth_has_that_scale(tmp_path):
+    levels = np.tile(np.arange(2000, dtype=np.uint16)[:, None], (3, 1, 3))
+    png, chunk = cv2.imencode(".png", levels)[1].tobytes(), b"sBIT\x0c\x0c\x0c"
+    stated = png[:33] + (3).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4) + png[33:]
+    assert np.abs(read_image(stated) - levels / 4095 * 255).max() <= 1
 
 
 def save_12_bits(path, levels, kind):
@@ -97,6 +118,8 @@ def test_a_stated_depth_gives_all_frames_one_scale(tmp_path, kind, low, high):
 def test_a_dark_photo_that_was_widened_to_16_bits_stays_dark(tmp_path):
     path = save(tmp_path / "a.png", GREY // 8 * np.uint16(257))
     assert np.array_equal(read_image(path)[..., 0], GREY // 8)
+    cv2.imwrite(str(path), PHOTO[..., ::-1] // 8 * np.uint16(257))
+    assert np.array_equal(read_image(path), PHOTO // 8)
 
 
 def test_a_darker_frame_never_comes_out_brighter():
