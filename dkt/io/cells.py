@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from itertools import compress, count, product, repeat
 from operator import is_not
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 from dkt.core.errors import InputError
 from dkt.core.text import tidy
@@ -33,6 +33,15 @@ _QUOTED = re.compile(r'(?<![^\n\t;|, ])"(?:[^"]|"")*+"(?= *(?:[\n\t;|,]|$))')
 _UNTIDY = re.compile(r"[^!-&(-~]")  # A space, an apostrophe, or anything but printable ASCII.
 _COMMENT = re.compile(r"#(\s|$)|```")
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3}\d+:[A-Z]{1,3}\d+)"')
+_HAS_FORMULA = re.compile(rb"<(\w+:)?f[\s>]")
+_TO_CALCULATE = re.compile(rb'fullCalcOnLoad="(1|true)"')
+
+
+class Sheet(NamedTuple):
+    """A workbook's sheet, and the first of its cells, if any, whose formula has no result."""
+
+    rows: Rows
+    uncalculated: str | None
 
 
 def split_text(text: str, path: object, spaces: bool) -> Rows:
@@ -87,7 +96,7 @@ def _unquoted(cell: str) -> str:
     return quoted[1].replace('""', '"') if quoted else cell
 
 
-def visible_sheets(path: str | PathLike[str]) -> dict[str, Rows]:
+def visible_sheets(path: str | PathLike[str]) -> dict[str, Sheet]:
     """Return the visible sheets. pandas' reader tells neither those nor the merged cells."""
     import openpyxl  # Slow to import, and seldom needed.
 
@@ -97,17 +106,38 @@ def visible_sheets(path: str | PathLike[str]) -> dict[str, Rows]:
         size = sum(member.file_size for member in archive.infolist())
         if size > MAX_WORKBOOK_BYTES:
             raise ValueError(f"it unzips to {size:,} bytes; the limit is {MAX_WORKBOOK_BYTES:,}")
+        books = (archive.read(n) for n in archive.namelist() if n.endswith("workbook.xml"))
+        pending = any(map(_TO_CALCULATE.search, books))
         with warnings.catch_warnings(action="ignore"):  # About styles, which are not read.
             for sheet in openpyxl.load_workbook(data, read_only=True, data_only=True).worksheets:
                 if sheet.sheet_state == "visible":
                     sheet.reset_dimensions()  # The size that a sheet claims is often wrong.
                     # openpyxl lists merged cells only if it holds every cell as an object.
-                    ranges = _MERGED.findall(archive.read(sheet._worksheet_path))
+                    ranges = _MERGED.findall(xml := archive.read(sheet._worksheet_path))
                     merged = [openpyxl.utils.range_boundaries(each.decode()) for each in ranges]
-                    sheets[sheet.title] = _sheet_rows(sheet.values, merged)
+                    rows = _sheet_rows(sheet.values, merged)
+                    sheets[sheet.title] = Sheet(rows, _uncalculated(xml, pending))
     except (zipfile.BadZipFile, zlib.error, LookupError, ValueError, SyntaxError, OSError) as error:
         raise InputError(f"{path} is not a readable workbook: {error}. Save it as CSV.") from None
     return sheets
+
+
+def _uncalculated(xml: bytes, pending: bool) -> str | None:
+    """Return the first cell whose formula has no result, which openpyxl takes for an empty text.
+
+    In a workbook whose calculation is `pending`, 0 stands for none too.
+    """
+    from openpyxl.xml.functions import iterparse
+
+    for _, row in iterparse(io.BytesIO(xml)) if _HAS_FORMULA.search(xml) else ():
+        if row.tag.endswith("}row"):
+            for cell in row.iterfind("{*}c[{*}f]"):
+                value = cell.findtext("{*}v")
+                is_text = value == "" and cell.get("t") == "str"
+                if not (value or is_text) or (pending and value == "0"):
+                    return str(cell.get("r", "a cell"))
+            row.clear()
+    return None
 
 
 def _sheet_rows(values: Iterable[Sequence[Any]], merged: list[Any]) -> Rows:

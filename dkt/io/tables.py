@@ -424,9 +424,24 @@ def _read(path: str | PathLike[str], columns: Columns, spaces: bool) -> tuple[st
         raise InputError(f"{path}: dkt cannot read this kind of workbook. Save it as .xlsx or CSV.")
     if _suffix(path) not in _WORKBOOKS:
         return str(path), trimmed(split_text(read_text(path), path, spaces))
-    sheets = {title: rows for title, rows in visible_sheets(path).items() if rows}
+    sheets = {title: sheet for title, sheet in visible_sheets(path).items() if any(sheet)}
+    if not sheets:
+        return str(path), {}
+    title = _best_sheet(path, {title: sheet.rows for title, sheet in sheets.items()}, columns)
+    where = f"{path}, sheet {title}" if len(sheets) > 1 else str(path)
+    if cell := sheets[title].uncalculated:
+        raise InputError(
+            f"{where}: the formula in {cell} has no stored result. Open the workbook in a "
+            "spreadsheet program, recalculate and save it; or write values in place of formulas."
+        )
+    return where, sheets[title].rows
+
+
+def _best_sheet(path: object, sheets: Mapping[str, Rows], columns: Columns) -> str:
+    """Return the title of the sheet that has the `columns`, or else of the largest."""
+    titles, sheets = list(sheets), {title: rows for title, rows in sheets.items() if rows}
     if len(sheets) < 2:
-        return str(path), next(iter(sheets.values()), {})
+        return next(iter(sheets), titles[0])
     named = {title: len(find_header(rows, columns)[1]) for title, rows in sheets.items()}
     best = max(
         sheets, key=lambda title: (named[title], sum(map(count_filled, sheets[title].values())))
@@ -440,4 +455,4 @@ def _read(path: str | PathLike[str], columns: Columns, spaces: bool) -> tuple[st
                 "Hide the sheet that is not meant, or join them."
             )
     logger.info("%s has several sheets, of which %r is read.", path, best)
-    return f"{path}, sheet {best}", sheets[best]
+    return best

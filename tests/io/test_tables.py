@@ -1,6 +1,8 @@
 import csv
 import io
+import re
 import tracemalloc
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -76,6 +78,32 @@ def test_a_workbook_gives_the_one_visible_sheet_that_has_the_columns(tmp_path):
     assert read_table(path, COLUMNS).to_numpy().tolist() == EXPECTED
     with pytest.raises(InputError, match="on the sheets 'old' and 'new'"):
         read_table(workbook(path, **sheets), COLUMNS)
+
+
+@pytest.mark.parametrize(
+    ("kind", "stored", "pending", "label"),
+    [
+        ("", "<v/>", True, None),
+        (' t="str"', "", False, None),
+        ("", "<v>0</v>", True, None),
+        ("", "<v>0</v>", False, "0"),
+        (' t="str"', "<v></v>", False, ""),
+        (' t="str"', "<v>fox</v>", True, "fox"),
+    ],
+)
+def test_a_formula_needs_its_stored_result(tmp_path, kind, stored, pending, label):
+    sheets = {"rows": [list(COLUMNS), ["a.jpg", "=C2"]], "sums": [["total", "=1+1"]]}
+    with zipfile.ZipFile(workbook(tmp_path / "a.xlsx", **sheets)) as book:
+        parts = {name: book.read(name).decode() for name in book.namelist()}
+    with zipfile.ZipFile(path := tmp_path / "b.xlsx", "w") as book:
+        for name, text in parts.items():
+            text = re.sub("><f>C2</f>.*?</c>", f"{kind}><f>C2</f>{stored}</c>", text)
+            book.writestr(name, text if pending else text.replace('fullCalcOnLoad="1"', ""))
+    if label is None:
+        with pytest.raises(InputError, match="sheet rows: the formula in B2 has no stored result"):
+            read_table(path, COLUMNS)
+    else:
+        assert read_table(path, COLUMNS).to_numpy().tolist() == [["a.jpg", label]]
 
 
 def test_a_merged_cell_is_in_all_that_it_spans_unless_it_is_a_title(tmp_path):
