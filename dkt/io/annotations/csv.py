@@ -52,6 +52,7 @@ _DOUBTS = {
     "skip|falsepositive|accepted|correct)$",
     "angle": "^(o?bb(ox)?|box)?(angle|rot|theta|orientation|(r|heading|yaw|tilt|deg|degrees)$)",
 }
+_MOT_FILES = "gt", "det"
 _EXIF_TURNS = {"", *"12345678", "landscape", "portrait"}
 _LABEL_LIKE = re.compile("species|class|label|categor|taxon|breed|kind")
 _SHAPES = {"rectangle", "rect", "box", "bbox", "polygon"}
@@ -98,6 +99,7 @@ def _has_boxes(file: str) -> bool:
 
 def _read_table(file: str, request: Request) -> Labels:
     table = BoxTable(file, request.columns)
+    stated = _first_frame(table)
     _keep_split(table, request)
     geometry = read_geometry(table)
     names, frames = _picture_names(table), table.column("frame")
@@ -107,8 +109,7 @@ def _read_table(file: str, request: Request) -> Labels:
         raise InputError(f"{table.file} needs a column called image or frame.")
     on_photos = [any(without_suffix(n) != n and not is_clip(n) for n in own) for own in names]
     of_frames = "frame" in table.used and not any(on_photos)
-    is_mot = of_frames and _is_mot(table, geometry.has_sizes, has_images, request.format)
-    stated = _first_frame(table)
+    is_mot = of_frames and _is_mot(table, geometry.has_sizes, has_images, request.format, stated)
     first = int(is_mot) if stated is None else stated
     shift = int(is_mot and first and np.nanmax(geometry.corners, initial=0) > MAX_FRACTION)
     shapes, declared = _shapes(table, geometry.corners - shift, is_mot)
@@ -145,30 +146,42 @@ def _read_table(file: str, request: Request) -> Labels:
     )
 
 
-def _is_mot(table: BoxTable, has_sizes: bool, has_images: bool, format: str | None) -> bool:
+def _is_mot(
+    table: BoxTable, has_sizes: bool, has_images: bool, format: str | None, first: int | None
+) -> bool:
     """Whether a table of frames is MOT with a header, which counts frames and pixels from 1."""
     if format or (has_sizes and "bbleft" in table.keys):
         return format != "csv"
     tracks, places = table.roles["track"], [place for place, key in enumerate(table.keys) if key]
     sized = has_sizes or any(place in table.roles["w"] for place in places[4:5])
-    if not (tracks and sized) or _first_frame(table) is not None:
+    if not (tracks and sized) or first is not None:
         return False
     in_order = places[:2] == [table.used["frame"], tracks[0]]
-    if in_order == has_images:  # MOT starts with frame and id, and names no clip.
+    if has_images and not in_order:
+        return False
+    # Any tracker's table starts with frame and id. MOT's has its own names or blanks too.
+    named = (
+        table.roles["flag"] or "visibility" in table.keys or fold(stem_of(table.file)) in _MOT_FILES
+    )
+    blank = len(places) == 10 and set(table.cells(places[-1])) == {"-1"}
+    if has_images or not (in_order and (named or blank)):
         raise InputError(
             f"{table.file} has tracks in {table.header[tracks[0]]}, so its frames may count from "
             "1. Give mot (from 1) or csv (from 0) as the option ending in -format."
         )
-    return in_order
+    return True
 
 
 def _first_frame(table: BoxTable) -> int | None:
     """Return the number that frames count from, if their header or a frame 0 shows it."""
-    title = fold(table.header[table.used["frame"]]) if "frame" in table.used else ""
+    if not (places := table.roles["frame"]):
+        return 0
+    place = next((place for place in places if place in table.filled), places[0])
+    title = fold(table.header[place])
     if re.search(r"\b(1|one)\b", title):
         return 1
-    from_zero = re.search(r"\b(0|zero)\b", title) or "frame" not in table.used
-    return 0 if from_zero or 0 in map(parse_number, table.column("frame")) else None
+    from_zero = re.search(r"\b(0|zero)\b", title) or 0 in map(parse_number, table.cells(place))
+    return 0 if from_zero else None
 
 
 def _tracks(table: BoxTable) -> list[float]:

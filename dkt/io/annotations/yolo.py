@@ -152,11 +152,20 @@ def _boxes(
         skipped = 0 if format == "yolo-seg" else _keypoint_values(rows, format == "yolo-pose", path)
     rows = [row[:4] + row[4 + skipped :] for row in rows]
     last = [row[-1] for row in rows if len(row) > 4]
-    # A lone 1 is a score. After a score it is a track, unless other lines are outlines.
-    ends = {row[-1] for row in rows if len(row) > 5}
-    tracked = any(value > 1 and value.is_integer() for value in last) or (
-        format != "yolo-seg" and bool(ends) and ends <= {0, 1} and max(map(len, rows)) == 6
+    # A box or outline is pairs of numbers. Whatever is 0 or 1 on every line is no score.
+    single, paired = (
+        [row[-1] for row in rows if len(row) > 4 and len(row) % 2 == n] for n in (1, 0)
     )
+    tracked = any(value > 1 and value.is_integer() for value in last)
+    if not paired:
+        tracked |= {*single} <= {0, 1}
+    elif format != "yolo-seg" and max(map(len, rows)) == 6:
+        tracked |= {*paired} <= {0, 1}
+    elif format != "yolo-seg" and len(paired) > 2 and {*last} == {1}:
+        raise InputError(
+            f"{path}: every outline ends in 1, which may be a track id after a score. If so, "
+            "remove it. If it is a point's y, give yolo-seg as the option ending in -format."
+        )
     boxes, outlines = [], False
     for line, values in zip(lines, rows, strict=True):
         if tracked and len(values) > 4 and values[-1].is_integer():

@@ -254,6 +254,8 @@ BOX = "0 0.3 0.45 0.5 0.5"
     ("line", "settings", "score"),
     [
         (f"{BOX} 17", "", None),
+        (f"{BOX} 1", "", None),
+        ("0 0.05 0.2 0.55 0.2 0.55 0.7 0.05 0.7 1", "", None),
         (f"{BOX} 0.9", "", 0.9),
         (f"{BOX} 0.9 1", "", 0.9),
         (f"{BOX} 0.3 0.4 2 0 0 0", "", None),
@@ -272,6 +274,8 @@ def test_yolo_keypoints_scores_and_track_ids(tmp_path, line, settings, score):
     ("tails", "scores"),
     [
         (["0.3 0.4 2 0.2 0.5 1", ""], []),
+        (["0", "1"], []),
+        (["1", "0.8"], [1, 0.8]),
         (["0.9 1", "0.8"], [0.9, 0.8]),
         (["0.9 0", "0.8 1"], [0.9, 0.8]),
     ],
@@ -280,6 +284,13 @@ def test_yolo_lines_need_not_all_have_keypoints_or_tracks(tmp_path, tails, score
     write(tmp_path, {"classes.txt": "car"})
     found = read(tmp_path, "a.txt", "\n".join(f"{BOX} {tail}" for tail in tails))
     assert (listed(found), found.boxes["score"].dropna().tolist()) == (2 * CAR, scores)
+
+
+def test_yolo_outlines_that_all_end_in_1_may_have_a_score_and_a_track(tmp_path):
+    text = 3 * "0 0.05 0.2 0.55 0.2 0.55 0.7 0.05 0.7 0.9 1\n"
+    with pytest.raises(InputError, match="may be a track id"):
+        read(tmp_path, "a.txt", text)
+    assert read(tmp_path, "a.txt", text, format="yolo-seg").boxes["y2"].tolist() == [100] * 3
 
 
 def test_one_yolo_keypoint_is_no_triangle(tmp_path):

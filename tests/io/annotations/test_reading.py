@@ -357,7 +357,6 @@ def test_five_real_exports_hold_the_same_boxes(data, name):
     ("sides", "frame", "corners"),
     [
         ("x1,y1,x2,y2", 1, [10, 10, 20, 30]),
-        ("x,y,w,h", 0, [9, 9, 29, 39]),
         ("bb_left,bb_top,bb_width,bb_height", 0, [9, 9, 29, 39]),
     ],
 )

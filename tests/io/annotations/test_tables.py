@@ -148,7 +148,7 @@ def test_a_trackers_header_counts(tmp_path, text, frame, corners):
     assert found.nameless and found.boxes["score"].isna().all()
 
 
-@pytest.mark.parametrize("place", [0, 2, 3, 4, 5])
+@pytest.mark.parametrize("place", range(6))
 @pytest.mark.parametrize("frame", [0, 3])
 def test_a_column_of_ids_moves_no_box(tmp_path, place, frame):
     header, cells = ["frame", "x", "y", "w", "h"], [str(frame), "10", "20", "100", "50"]
@@ -162,6 +162,23 @@ def test_a_column_of_ids_moves_no_box(tmp_path, place, frame):
         assert listed(found) == [("t_000002", "person", 9, 19, 109, 69)]
     found = read_boxes(file, need_images=False, format="csv" if frame else None)
     assert listed(found) == [(f"t_{frame:06}", "object", 10, 20, 110, 70)]
+
+
+@pytest.mark.parametrize(
+    ("more", "cells"),
+    [("flag", "1"), ("conf,class,visibility", "1,1,1"), ("conf,a,b,c", "1,-1,-1,-1")],
+)
+def test_mots_own_fields_show_that_frames_count_from_1(tmp_path, more, cells):
+    text = f"frame,id,left,top,w,h,{more}\n3,1,11,21,100,50,{cells}"
+    assert listed(read(tmp_path, text, need_images=False)) == [
+        ("t_000002", "person", 10, 20, 110, 70)
+    ]
+
+
+def test_a_frame_0_in_another_split_counts(tmp_path):
+    text = "frame,id,x,y,w,h,split\n0,1,10,20,100,50,train\n3,1,10,20,100,50,val"
+    found = read(tmp_path, text, need_images=False, split="val")
+    assert listed(found) == [("t_000003", "object", 10, 20, 110, 70)]
 
 
 def test_a_column_of_clips_moves_no_box(tmp_path):
