@@ -28,7 +28,7 @@ from dkt.io.labels import (
     without_marks,
 )
 from dkt.io.markup import read_json
-from dkt.io.namesakes import image_stem, match_paths, path_key
+from dkt.io.namesakes import Listings, as_on_disk, image_stem, match_paths, path_key
 from dkt.io.paths import (
     FileRef,
     is_file,
@@ -150,11 +150,12 @@ def _from_table(table: LabelTable, folder: str) -> tuple[ImageSet, str]:
     """Paths start at `folder`. If an export's do not, its images are sought below that."""
     if not any(any(paths) for paths in table.paths.values()) and not table.named_by_event:
         raise InputError(f"{table.where} holds no images. Check the path.")
+    listings: Listings = {}
 
     def ref(path: str) -> str:
         if is_url(path):
             return refuse_secrets(path)
-        return posixpath.join(folder, path.removeprefix("./"))
+        return as_on_disk(posixpath.join(folder, path.removeprefix("./")), listings)
 
     def share_found(column: str) -> float:
         paths = [path for path in table.paths[column] if path]

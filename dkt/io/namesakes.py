@@ -1,13 +1,19 @@
 """Which image a path in a table means, when files have been moved, converted or named alike."""
 
+import os
 import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
 
-from dkt.core.text import fold
+from dkt.core.text import fold, tidy
 from dkt.io.images import SUFFIXES
 from dkt.io.paths import is_url
+
+Listings = dict[str, dict[str, list[str]]]
+"""For each folder that has been listed, its entries by their tidied names."""
 
 
 def match_paths(paths: Iterable[str], names: Iterable[str], root: str) -> list[str | None]:
@@ -76,6 +82,21 @@ class _Ends:
 def _ends(path: str) -> list[str]:
     parts = path.split("/")
     return ["/".join(parts[start:]) for start in range(max(0, len(parts) - 32), len(parts))]
+
+
+def as_on_disk(path: str, listings: Listings) -> str:
+    """Return the one local file whose path a table's cell, being tidied, spells as `path`."""
+    if not path.startswith("/") or os.path.lexists(path):
+        return path
+    folder, name = posixpath.split(path)
+    folder = as_on_disk(folder, listings)
+    if folder not in listings:
+        listings[folder] = defaultdict(list)
+        with suppress(OSError, ValueError):
+            for entry in Path(folder).iterdir():
+                listings[folder][tidy(entry.name)].append(entry.name)
+    names = listings[folder].get(tidy(name), [])
+    return posixpath.join(folder, names[0] if len(names) == 1 else name)
 
 
 def path_key(path: str) -> str:

@@ -254,3 +254,11 @@ def test_classes_do_not_depend_on_the_order_of_rows(labels, random):
     codes, names = categories(labels)
     shuffled_codes, shuffled_names = categories([labels[i] for i in order])
     assert (shuffled_names, shuffled_codes.tolist()) == (names, codes[order].tolist())
+
+
+def test_a_table_finds_names_with_odd_spaces_and_accents(tmp_path):
+    names = ["two  spaces/ a.png", "at 9\N{NARROW NO-BREAK SPACE}AM.png", "e\u0301.png"]
+    for name in names:
+        save(tmp_path / name, np.zeros((4, 4, 3), np.uint8))
+    pd.DataFrame({"path": names, "label": "fox"}).to_csv(tmp_path / "set.csv", index=False)
+    assert set(read_image_set(tmp_path / "set.csv").refs) == {f"{tmp_path}/{n}" for n in names}
