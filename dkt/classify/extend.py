@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -93,7 +94,9 @@ class Extension:
         if isinstance(self._step, Extraction):
             labels = relabel(store := self._step.run(), self.new)
             rows = np.flatnonzero(labels >= 0)
-            return self.model.with_examples(self.new, Rows(store, rows), labels[rows])
+            model = self.model.with_examples(self.new, Rows(store, rows), labels[rows])
+            labelled = np.union1d(model.matrices.labelled, store.digests[rows])
+            return replace(model, matrices=replace(model.matrices, labelled=labelled))
         return self.model.extended(self.new, self._step.run()) if self._step else self.model
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from dkt.classify.encoders.base import load_encoder
@@ -97,12 +98,12 @@ def fit(
     labels = relabel(examples.store, facts.known)
     rows = np.flatnonzero(examples.held_out & (labels >= 0))
     blocks, labels = gather(block_scores(examples.store, rows, weights)), labels[rows]
-    method_set = MethodSet.of(facts, blocks, labels)
+    kin = examples.kin[rows]
+    method_set = replace(MethodSet.of(facts, blocks, labels), sample_kin=kin[:SAMPLE_ROWS])
     if stacking:
         scores = method_set.scores(blocks)
         method_set = replace(
-            method_set,
-            stacked=stack_all(method_set, scores, labels, examples.kin[rows], settings.seed),
+            method_set, stacked=stack_all(method_set, scores, labels, kin, settings.seed)
         )
     return linear, method_set, weights
 
@@ -250,25 +251,28 @@ def blended_methods(method_set: MethodSet) -> dict[str, np.ndarray]:
 
 
 def choose_shares(
-    sources: Mapping[str, np.ndarray], labels: np.ndarray, usual: str
+    sources: Mapping[str, np.ndarray], labels: np.ndarray, kin: np.ndarray, usual: str
 ) -> dict[str, float]:
     """Return the factor of each of the `sources`, if their blend clearly beats the `usual` one.
 
     Each half of the held-out rows judges the factors that the other half chose, by Brier's score.
+    Rows with one number in `kin` are relatives: they lie in one half, and count as one witness.
     """
+    groups, distinct = pd.factorize(kin)
 
     def losses(scores: np.ndarray) -> np.ndarray:
-        found, halves = np.empty(scores.shape[1:]), np.arange(len(labels)) % 2 == [[0], [1]]
+        found, halves = np.empty(scores.shape[1:]), groups % 2 == [[0], [1]]
         for half in halves:
             factors = blend(list(scores[:, ~half]), labels[~half])
             found[half] = softmax(np.tensordot(factors, scores[:, half], 1))
         found[np.arange(len(labels)), labels] -= 1
         return squares(found)
 
-    if len(sources) < 2:
+    if min(len(sources), len(distinct)) < 2:
         return {}
     gains = losses(sources[usual][None]) - losses(np.array([*sources.values()]))
-    if gains.mean() <= 2 * gains.std() / np.sqrt(len(gains)) + 1e-3:
+    error = np.linalg.norm(np.bincount(groups, gains - gains.mean())) / len(gains)
+    if gains.mean() <= 2 * error + 1e-3:
         return {}
     factors = blend([*sources.values()], labels).tolist()
     return {name: factor for name, factor in zip(sources, factors, strict=True) if factor > 0}

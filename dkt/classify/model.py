@@ -34,6 +34,7 @@ from dkt.core.errors import InputError
 from dkt.core.text import some
 from dkt.io.image_sets import read_image_set
 from dkt.io.labels import several_labels
+from dkt.io.masks import masked, unmasked
 from dkt.learning.heads import Head, add_classes, fit_head
 from dkt.learning.rows import Rows
 from dkt.store.format import axis_names, read_group, reading
@@ -92,7 +93,8 @@ class Matrices:
             groups["baseline"] = xr.Dataset(parts | {"bias": ("class", self.baseline.offset)})
         if self.texts:
             parts = {"weights": (matrix, self.texts.weights)}
-            groups["mentor"] = xr.Dataset(parts, attrs={"name": self.texts.mentor})
+            scheme, colon, name = self.texts.mentor.partition(":")
+            groups["mentor"] = xr.Dataset(parts, attrs={"name": scheme + colon + masked(name)})
         attrs = {"form": self.form, "shares": dict(self.shares), "groups": list(groups)}
         attrs |= {"added": list(self.added), "named": list(self.named)}
         return groups | {"default": xr.Dataset({"digest": ("row", self.labelled)}, attrs=attrs)}
@@ -110,7 +112,8 @@ class Matrices:
             elif name == "baseline":
                 attrs["baseline"] = Method("features", arrays["weights"], arrays["bias"])
             else:
-                attrs["texts"] = Texts(group.attrs["name"], arrays["weights"])
+                scheme, colon, mentor = group.attrs["name"].partition(":")
+                attrs["texts"] = Texts(scheme + colon + unmasked(mentor), arrays["weights"])
         return cls(**attrs, labelled=default["digest"].values)
 
 
@@ -290,12 +293,16 @@ class Classifier:
 
     def extended(self, new: Sequence[str], knowledge: ClassKnowledge) -> "Classifier":
         """Return it with `new` classes among its answers, given `knowledge` that covers them."""
+        from dkt.classify.methods.tuning import tuned_on_sample
+
         model = replace(self, new_classes=tuple(dict.fromkeys([*self.new_classes, *new])))
         if not self.knowledge.is_blank:
             return replace(model, method_set=replace(self.method_set, facts=knowledge))
         method_set, mix = self.method_set.informed(knowledge)
         linear, weights = self.linear.mixed(mix), replace(self.weights, mix=mix)
-        return replace(model, method_set=method_set, linear=linear, weights=weights)
+        return replace(
+            model, method_set=tuned_on_sample(method_set), linear=linear, weights=weights
+        )
 
     def check_addable(self, new: Sequence[str]) -> None:
         """Refuse examples of no class, or of one that it has."""
@@ -314,7 +321,8 @@ class Classifier:
         new, head, form = [spelled.get(n, n) for n in new], self.matrices.head, self.matrices.form
         if head is None:  # SVMs alone: a class is then a pattern of the known classes' scores
             form, held_out = "leaves_standard", self.method_set.reference.leaves_standard
-            head = fit_head(held_out, self.method_set.sample_labels, classes=len(self.classes))
+            truth, kin = self.method_set.sample_labels, self.method_set.sample_kin
+            head = fit_head(held_out, truth, classes=len(self.classes), groups=kin)
         if form != "features":
             parts = Rows(rows.data, rows.index).map("examples", self.scores)
             rows = Rows(np.vstack([part.leaves_standard for part in parts]))

@@ -1,4 +1,4 @@
-"""The relatives among the rows of any set, and the copies that one store holds of another."""
+"""The relatives among the rows of any set, and those that one store holds of another."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -13,7 +13,9 @@ from dkt.core.keys import fingerprint
 from dkt.core.text import some
 from dkt.io.feature_files import FeatureSet
 from dkt.io.image_sets import ImageSet
+from dkt.io.labels import RowList
 from dkt.io.paths import stamp
+from dkt.learning.links import Tie
 from dkt.learning.relatives import Relatives, SplitRecord, find_copies, find_relatives
 from dkt.learning.signatures import SIGNATURE, SKETCH, sign_file, sketch
 from dkt.runtime.checkpoint import Arrays
@@ -22,19 +24,13 @@ from dkt.runtime.stage import Stage, Unit
 from dkt.store.features import CHUNK_ROWS, FeatureStore
 
 _STAGE = "relatives"
+_MOST_ALIKE = 30  # pictures; a larger group that only looks tie together is a camera's background
 _ROLES = {"train": "training", "val": "validation", "test": "test", "pool": "pool"}
 
 
 def relatives_of(found: AnySet, folder: Path) -> Relatives:
     """Return what must stay together, by look and by all that the set says of its rows."""
-    rows, signatures = found.rows, _signatures(found, folder)
-    given = {"seconds": rows.times, "cameras": rows.cameras}
-    with Stage(_STAGE, folder / "links", None, noun="searches", total=1) as stage:
-        links = stage.step(
-            (signatures, rows),
-            lambda: {"links": find_relatives(signatures, rows.names, rows.labels, **given).links},
-        )["links"]
-    return Relatives(len(rows), links).joined(rows.groups, rows.events)
+    return _search(_signatures(found, folder), found.rows, folder / "links")
 
 
 def without_copies(
@@ -44,7 +40,10 @@ def without_copies(
     record: SplitRecord,
     roles: tuple[str, str] = ("train", "test"),
 ) -> FeatureStore:
-    """Leave out the rows of `store` that are copies of `originals`, unless a class has no other."""
+    """Leave out the rows of `store` that are copies of `originals`, unless a class has no other.
+
+    A pool also loses the rest of their bursts.
+    """
     among = store.good & ((store.labels >= 0) | (roles[0] == "pool"))
     rows, source = (
         _copies(store, among, originals, folder),
@@ -58,16 +57,62 @@ def without_copies(
         )
     names = [f"{source}/{name}" for name in store.names[rows]]
     record.leave_out(names, f"{ours} images", f"a copy of a {theirs} picture")
+    if ours == "pool":
+        rows = np.setdiff1d(_burst_mates(store, originals, folder), rows)
+        names = [f"{source}/{name}" for name in store.names[rows]]
+        record.leave_out(names, "pool images", f"in a burst or group with a {theirs} picture")
+        return rest.without(rows)
     return rest
+
+
+def _burst_mates(pool: FeatureStore, originals: FeatureStore, folder: Path) -> np.ndarray:
+    """Return the rows of a `pool` that are relatives of labelled rows of `originals`.
+
+    Without labels, rows of features that are near or in order may merely be of one class. So looks
+    and order count for pictures alone.
+    """
+    usable, wanted = np.flatnonzero(pool.good), originals.good & (originals.labels >= 0)
+    ours, theirs = pool.rows.take(usable), originals.rows.take(np.flatnonzero(wanted))
+    first, second = _comparable(pool, originals, folder)
+    signatures = np.concatenate([first[usable], second[wanted]])
+    names = np.append("pool/" + ours.names, "originals/" + theirs.names)
+    told = {
+        name: np.append(getattr(ours, name), getattr(theirs, name))
+        for name in ("groups", "events", "cameras", "times")
+        if getattr(ours, name) is not None and getattr(theirs, name) is not None
+    }
+    both = RowList((), np.full(len(names), -1, np.int32), names, **told)
+    relatives = _search(signatures, both, folder / "bursts")
+    firm = relatives.links[np.isin(relatives.links["tie"], (Tie.SAME, Tie.BURST))]
+    bursts, kin = Relatives(len(names), firm).groups, relatives.groups
+    near = np.isin(bursts, bursts[len(usable) :])
+    if signatures.dtype == SIGNATURE:
+        near |= relatives.bordering(near)
+        near |= np.isin(kin, kin[len(usable) :]) & (np.bincount(kin)[kin] <= _MOST_ALIKE)
+    return usable[near[: len(usable)]]
+
+
+def _search(signatures: np.ndarray, rows: RowList, folder: Path) -> Relatives:
+    given = {"seconds": rows.times, "cameras": rows.cameras}
+    with Stage(_STAGE, folder, None, noun="searches", total=1) as stage:
+        links = stage.step(
+            (signatures, rows),
+            lambda: {"links": find_relatives(signatures, rows.names, rows.labels, **given).links},
+        )["links"]
+    return Relatives(len(rows), links).joined(rows.groups, rows.events)
+
+
+def _comparable(first: FeatureStore, second: FeatureStore, folder: Path) -> list[np.ndarray]:
+    """Return two stores' signatures, or their sketches unless both have signatures."""
+    by_look = first.signatures is not None and second.signatures is not None
+    return [(_signatures if by_look else _sketches)(store, folder) for store in (first, second)]
 
 
 def _copies(
     store: FeatureStore, among: np.ndarray, originals: FeatureStore, folder: Path
 ) -> np.ndarray:
     """Return which of the rows `among` (bool) are copies of labelled rows of `originals`."""
-    stores = store, originals
-    by_look = all(each.signatures is not None for each in stores)
-    ours, theirs = (_signatures(s, folder) if by_look else _sketches(s, folder) for s in stores)
+    ours, theirs = _comparable(store, originals, folder)
     usable, wanted = np.flatnonzero(among), np.flatnonzero(originals.good & (originals.labels >= 0))
     ours, theirs = ours[usable], theirs[wanted]
     labels = (

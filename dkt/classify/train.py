@@ -29,7 +29,7 @@ from dkt.classify.knowledge.sources import Knowledge
 from dkt.classify.mentor import Mentoring
 from dkt.classify.methods.base import Tuning
 from dkt.classify.methods.method_set import MethodSet
-from dkt.classify.methods.tuning import fold_sizes
+from dkt.classify.methods.tuning import fold_sizes, tuned_on_sample
 from dkt.classify.model import (
     Classifier,
     Matrices,
@@ -349,10 +349,10 @@ class Train:
         linear, method_set = inputs.leaves(head, blending=blending)
         if not self.knowledge.is_blank:
             method_set, mix = method_set.informed(self.knowledge)
-            linear = linear.mixed(mix)
+            linear, method_set = linear.mixed(mix), tuned_on_sample(method_set)
         if blending:
-            sources = blended_methods(method_set)
-            shares = choose_shares(sources, method_set.sample_labels, "one-vs-all")
+            sources, kin = blended_methods(method_set), inputs.examples.kin[inputs.held_out]
+            shares = choose_shares(sources, method_set.sample_labels, kin, "one-vs-all")
         return linear, method_set, Matrices(head, shares=shares), Training(seed=inputs.seed)
 
     def _with_svms(self, inputs: HeadInputs, tuning: Tuning | None) -> Parts:
@@ -373,8 +373,8 @@ class Train:
         if inputs.can_blend and not options.insists_on_svms:
             sources = blended_methods(method_set)
             sources |= {"head": inputs.held_out_scores()} if head else {}
-            usual = "head" if shares else "one-vs-all"
-            shares = choose_shares(sources, method_set.sample_labels, usual) or shares
+            usual, kin = "head" if shares else "one-vs-all", examples.kin[inputs.held_out]
+            shares = choose_shares(sources, method_set.sample_labels, kin, usual) or shares
         return linear, replace(method_set, tuning=tuning), Matrices(head, shares=shares), settings
 
     def publish(self, model: Classifier) -> Classifier:

@@ -129,9 +129,17 @@ def test_a_blend_needs_a_clear_gain_on_rows_that_did_not_choose_it():
     usual, other, noise = (
         random.normal(size=(3, 600, 4)) + [[[1]], [[1]], [[0]]] * np.eye(4)[labels]
     )
-    assert choose_shares({"usual": usual, "noise": noise}, labels, "usual") == {}
-    shares = choose_shares({"usual": usual, "other": 10 * other}, labels, "usual")
+    assert choose_shares({"usual": usual, "noise": noise}, labels, np.arange(600), "usual") == {}
+    shares = choose_shares({"usual": usual, "other": 10 * other}, labels, np.arange(600), "usual")
     assert shares == pytest.approx({"usual": 1, "other": 0.1}, rel=0.25)
+
+
+def test_copies_of_a_few_rows_are_no_evidence_for_a_blend():
+    kin = np.arange(400) // 40
+    for seed in range(8):
+        usual, noise = np.random.default_rng(seed).normal(size=(2, 10, 4))[:, kin]
+        sources = {"usual": usual + np.eye(4)[kin % 4], "noise": noise}
+        assert choose_shares(sources, kin % 4, kin, "usual") == {}
 
 
 def test_an_image_may_have_several_labels(tmp_path):

@@ -13,6 +13,7 @@ from dkt.classify.encoders.sets import read_set
 from dkt.classify.methods.stacking import assign_folds
 from dkt.classify.relatives import relatives_of, without_copies
 from dkt.classify.splits import hold_out, rows_to_test, rows_to_validate
+from dkt.learning import heads
 from dkt.learning.relatives import SplitRecord
 from tests.photos import ALTERATIONS, exif, noisy, scene, with_animal
 
@@ -169,3 +170,37 @@ def test_the_estimator_judges_its_settings_on_unrelated_rows(monkeypatch, as_arr
     monkeypatch.setattr(estimator, "choose_settings", spy)
     dkt.MeanSGDClassifier(regularization=1e-4, step=0.5, epochs=1).fit(as_array(rows), labels)
     assert (len(seen), len(set(seen))) == (24, 8)
+
+
+def test_examples_join_svms_by_folds_that_keep_relatives_whole(tmp_path, monkeypatch):
+    rows, labels, _ = near_copies()
+    monkeypatch.setattr("dkt.classify.train.HEAD_VALUES", 0)
+    dkt.train_classifier((rows, labels), tmp_path / "model", **QUICK)
+    seen, folds = [], heads.folds
+    monkeypatch.setattr(heads, "folds", lambda *a, **k: seen.append(a[1]) or folds(*a, **k))
+    dkt.load(tmp_path / "model").with_new_classes({"new": rows[:2] + 1})
+    assert set(pd.Series(seen[0]).value_counts()) == {3}
+
+
+@pytest.mark.parametrize("told_by", ["exif", "table"])
+def test_a_pool_loses_the_bursts_of_test_photos(bursts, tmp_path, told_by):
+    stores = {}
+    for role, numbers in {"test": [0, 1], "pool": range(2, 12)}.items():
+        for n in numbers:
+            seconds = 3600 * (n % 4) + 8 * (n // 4) if told_by == "exif" else None
+            save(tmp_path, f"{n}.jpg", scene(n, (32, 32)), seconds)
+        lines = [f"{n}.jpg,a,{f's{n % 4}' * (told_by == 'table')}" for n in numbers]
+        (table := tmp_path / f"{role}.csv").write_text("\n".join(["path,label,seq_id", *lines]))
+        stores[role] = dkt.extract_features(table, tmp_path / role, codebook=bursts / "store")
+    record, roles = SplitRecord(), ("pool", "test")
+    rest = without_copies(stores["pool"], stores["test"], tmp_path / "work", record, roles)
+    assert {int(Path(name).stem) for name in rest.names[rest.good]} == {2, 3, 6, 7, 10, 11}
+    assert record.left_out == 4
+
+
+def test_a_pool_keeps_rows_that_merely_share_a_test_rows_class(tmp_path):
+    random = np.random.default_rng(0)
+    labels, centres = np.arange(400) // 20, random.normal(size=(20, 48))
+    source, pool = random.normal(centres[labels], 0.2, (2, 400, 48))
+    results = dkt.run_classify_study((source, labels), tmp_path, pool=pool)
+    assert "left-out" not in results

@@ -81,9 +81,9 @@ class Tuning:
             return None
         if not self.validated:
             return (
-                "The zero-shot method is not validated, which takes --transfer, no mentor, and "
-                f"{ENOUGH_CLASSES} classes with 2 images or more. The default blends the sources, "
-                "and one alone (--method) may do much better."
+                "The zero-shot method is not validated, which takes "
+                f"{ENOUGH_CLASSES} known classes that a source reaches. The default blends the "
+                "sources, and one alone (--method) may do much better."
             )
         return (
             f"There are too few classes with images to choose the zero-shot method by: validation "

@@ -47,6 +47,8 @@ class MethodSet:
         classes. They show how any new class's score is distributed, with no image at hand.
     stacked
         The stacking methods, by name.
+    sample_kin
+        (rows,) numbers, which relatives in the `sample` share; None if they are not known.
     """
 
     facts: ClassKnowledge
@@ -56,6 +58,7 @@ class MethodSet:
     sample_labels: np.ndarray
     stacked: Mapping[str, Method] = field(default_factory=dict)
     tuning: Tuning = field(default_factory=Tuning)
+    sample_kin: np.ndarray | None = None
 
     @classmethod
     def of(cls, facts: ClassKnowledge, blocks: np.ndarray, labels: np.ndarray) -> "MethodSet":
@@ -71,7 +74,8 @@ class MethodSet:
         Return it, and the mix of the leaves that its classifiers are.
         """
         mix = ClassifierTable.of(facts).mix_of_leaves()
-        return self.of(facts, mix.T @ self.sample.astype(np.float32), self.sample_labels), mix
+        wider = self.of(facts, mix.T @ self.sample.astype(np.float32), self.sample_labels)
+        return replace(wider, sample_kin=self.sample_kin), mix
 
     def scores(self, blocks: np.ndarray, features: np.ndarray | None = None) -> Scores:
         """Wrap the classifiers' (rows, columns, blocks) scores for the methods."""
@@ -228,6 +232,8 @@ class MethodSet:
         )
         transfer["sample"] = ("row", "column", "block"), self.sample
         transfer["sample_label"] = "row", self.sample_labels
+        if self.sample_kin is not None:
+            transfer["sample_kin"] = "row", self.sample_kin
         groups = {"transfer": transfer}
         for name, method in self.stacked.items():
             variables = {
@@ -258,6 +264,7 @@ class MethodSet:
                 for name, group in stacked.items()
             },
             Tuning.from_attrs(transfer.attrs["tuning"]),
+            transfer["sample_kin"].values if "sample_kin" in transfer else None,
         )
 
     def _shares(self, parts: Methods) -> dict[tuple[str, str], float]:

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 from dkt.classify.knowledge.facts import ClassKnowledge
-from dkt.classify.methods.base import Tuning
+from dkt.classify.methods.base import ClassifierTable, Tuning
 from dkt.classify.methods.method_set import MethodSet, fit_temperature
 from dkt.classify.methods.scores import Scores, mean_log_rank, tie_break_keys
 from dkt.classify.methods.transfer import FAMILIES, Family
@@ -79,17 +80,43 @@ def tune(trials: Sequence[Trial], *, paper: bool) -> Tuning:
 
     With `paper`, only what the paper lacks is chosen: the shares and the seen-class biases.
     """
-    trials = [trial for trial in trials if len(trial.truth) and trial.model.parts(trial.classes)]
-    validated = {trial.classes[index] for trial in trials for index in np.unique(trial.truth)}
-    tuning = Tuning(standardise=not paper, validated=len(validated))
+    trials, validated = _usable(trials)
+    tuning = Tuning(standardise=not paper, validated=validated)
     if not trials:
         return tuning
-    if not paper and len(validated) >= _CLASSES_FOR_SETTINGS:
+    if not paper and validated >= _CLASSES_FOR_SETTINGS:
         for family in FAMILIES:
             tuning = _with_best_setting(tuning, family, trials)
     tuning = replace(tuning, shares=fit_shares(_under(tuning, trials)))
     tuning = replace(tuning, handicaps=_seen_class_biases(_under(tuning, trials)))
     return replace(tuning, temperatures=_temperatures(_under(tuning, trials)))
+
+
+def tuned_on_sample(model: MethodSet) -> MethodSet:
+    """Choose the shares of a model whose classifiers are sums of its leaves, with no training.
+
+    A fold strikes some classes' leaves from the sample, and treats their rows as new. The other
+    leaves have seen those classes, which leaves the sources' order intact but not the biases.
+    """
+    facts, trials = model.facts, []
+    for absent in validation_folds(facts, 0):
+        fewer = facts.without(absent)
+        places = pd.Index(fewer.classes).get_indexer(facts.known)
+        leaves = model.sample[:, np.argsort(places)[: len(fewer.known)]].astype(np.float32)
+        blocks = ClassifierTable.of(fewer).mix_of_leaves().T @ leaves
+        labels = places[model.sample_labels]
+        if (seen := labels < len(fewer.known)).any():
+            rest = MethodSet.of(fewer, blocks[seen], labels[seen])
+            truth = labels[~seen] - len(fewer.known)
+            trials.append(Trial(rest, absent, rest.scores(blocks[~seen]), truth))
+    trials, validated = _usable(trials)
+    return model.tuned(shares=fit_shares(trials), validated=validated) if trials else model
+
+
+def _usable(trials: Sequence[Trial]) -> tuple[list[Trial], int]:
+    """Return the trials that have rows and methods, and how many classes they try."""
+    usable = [trial for trial in trials if len(trial.truth) and trial.model.parts(trial.classes)]
+    return usable, len({each.classes[index] for each in usable for index in np.unique(each.truth)})
 
 
 def _temperatures(trials: Sequence[Trial]) -> dict[str, float]:

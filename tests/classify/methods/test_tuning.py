@@ -13,7 +13,14 @@ from dkt.classify.knowledge.facts import ClassKnowledge
 from dkt.classify.methods.base import ClassifierTable, Tuning
 from dkt.classify.methods.method_set import MethodSet
 from dkt.classify.methods.scores import Statistics
-from dkt.classify.methods.tuning import Trial, _Fold, fold_sizes, tune, validation_folds
+from dkt.classify.methods.tuning import (
+    Trial,
+    _Fold,
+    fold_sizes,
+    tune,
+    tuned_on_sample,
+    validation_folds,
+)
 from tests.classify.methods.choosing import choose
 
 CLASSES = [f"c{n:02}" for n in range(36)]
@@ -30,7 +37,7 @@ def gather(known, new, untraited=()):
     return Knowledge(hierarchy=links, attributes=traits).prepare(known, new, None).facts
 
 
-def trial(facts, looks):
+def trial(facts, looks, new=None):
     """Least squares in place of the SVMs, and rows of the classes without images."""
     rng, table = np.random.default_rng(1), ClassifierTable.of(facts)
 
@@ -44,7 +51,7 @@ def trial(facts, looks):
     features, labels = rows(facts.known, 20)
     sample = (features @ weights)[..., None]
     model = MethodSet(facts, table, Statistics.fit(sample, labels, table.targets), sample, labels)
-    new = facts.classes[len(facts.known) :]
+    new = new or facts.classes[len(facts.known) :]
     features, truth = rows(new, 60)
     return Trial(model, new, model.scores((features @ weights)[..., None]), truth)
 
@@ -74,6 +81,15 @@ def test_a_useless_source_is_dropped(world, right, useless):
     assert found["combined"] < found[right] + 2
     assert sum(share for part, share in shares.items() if useless in part) < 0.15
     assert test.model.tuning.caveat is None
+
+
+@pytest.mark.parametrize("world", ["traits", "hierarchy"])
+def test_a_model_of_leaves_alone_drops_a_useless_source_too(world):
+    leaves = trial(ClassKnowledge.blank(KNOWN), LOOKS[world], NEW)
+    model, mix = leaves.model.informed(gather(KNOWN, NEW))
+    test = replace(leaves, model=model, scores=model.scores(mix.T @ leaves.scores.blocks))
+    found = errors(replace(test, model=tuned_on_sample(model)))
+    assert found.pop("combined") < min(found.values()) + 3 < errors(test)["combined"]
 
 
 def test_sources_that_both_help_are_blended():
