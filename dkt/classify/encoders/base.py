@@ -119,7 +119,7 @@ class Encoder(ABC):
         )
 
     def belongings(self) -> dict[str, xr.Dataset]:
-        """The groups that a model holds besides, and that are too large for every feature store."""
+        """The groups that a model holds and a feature store does not, or not in this form."""
         return {}
 
     def at_home(self, path: Path) -> Self:

@@ -13,6 +13,7 @@ import xarray as xr
 
 from dkt.classify.encoders.base import ImageEncoder
 from dkt.core.errors import InputError
+from dkt.io.masks import hidden_folder, masked, unmasked
 from dkt.networks import run
 from dkt.networks.specs import Spec, find_spec, words_of
 
@@ -33,6 +34,8 @@ class Network(ImageEncoder):
         such as another preprocessing. dkt 0.1 stored none.
     held
         The network, unless it has yet to be found by its name.
+    recorded
+        The fingerprint that it was stored with, which a masked name would not give again.
     """
 
     tag = "network"
@@ -42,6 +45,7 @@ class Network(ImageEncoder):
     columns: int
     probe: np.ndarray | None = None
     held: run.Network | None = None
+    recorded: str | None = None
 
     @classmethod
     def named(cls, name: str, image_size: int | None = None) -> Self | None:
@@ -55,6 +59,13 @@ class Network(ImageEncoder):
         """Fetch and convert a network, unless that has been done."""
         from dkt.networks.convert import open_network
 
+        if folder := hidden_folder(spec.name):
+            if not Path(folder).is_dir():
+                raise InputError(
+                    f"The model was made with a network in a folder called {folder}, and does not "
+                    "say where that is. Put it, or a link to it, in the current folder."
+                )
+            spec = replace(spec, name=str(Path(folder).resolve()))
         network = open_network(spec)
         (probe,) = replace(network)(_PROBE)  # a copy, so that its memory is freed again
         return cls((), spec, network.weights, len(probe), probe, network)
@@ -75,6 +86,10 @@ class Network(ImageEncoder):
                 "made. Restore them, or extract the features and train again."
             )
         return now.network
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return self.recorded or super().fingerprint
 
     @property
     def cache_key(self) -> object:
@@ -113,11 +128,14 @@ class Network(ImageEncoder):
         return self.network.read()
 
     def belongings(self) -> dict[str, xr.Dataset]:
+        spec = replace(self.spec, name=masked(self.spec.name))
+        groups = {"encoder": self.to_dataset().assign_attrs(name=spec.name)}
         try:
-            return {run.GROUP: self.network.to_dataset()} if self.network.file else {}
+            if self.network.file:
+                groups[run.GROUP] = replace(self.network, spec=spec).to_dataset()
         except InputError as error:
             logger.warning("The model lacks its network, and needs it to encode images: %s", error)
-            return {}
+        return groups
 
     def at_home(self, path: Path) -> Self:
         return replace(self, held=run.Network.held_by(path))
@@ -135,8 +153,10 @@ class Network(ImageEncoder):
     @classmethod
     def from_dataset(cls, dataset: xr.Dataset) -> Self:
         attrs, probe = dataset.attrs, dataset["probe"].to_numpy() if "probe" in dataset else None
-        spec = Spec(attrs["name"], attrs.get("task", "states"), attrs.get("image_size"))
-        return cls((), spec, attrs["checksum"], attrs["width"], probe)
+        spec = Spec(unmasked(attrs["name"]), attrs.get("task", "states"), attrs.get("image_size"))
+        return cls(
+            (), spec, attrs["checksum"], attrs["width"], probe, None, attrs.get("fingerprint")
+        )
 
 
 @dataclass(frozen=True)

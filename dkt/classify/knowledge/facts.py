@@ -118,7 +118,7 @@ class ClassKnowledge:
             "similarities": list(self.similarities),
             "tables": list(self.tables),
             "skipped": dict(self.skipped),
-            "texts": {option: list(map(str, paths)) for option, paths in self.texts.items()},
+            "texts": {option: list(map(_from_home, paths)) for option, paths in self.texts.items()},
         }
         senses = _text([self.senses.get(name, "") for name in self.classes])
         root = xr.Dataset({"sense": ("class", senses)}, {"class": _text(self.classes)}, attrs)
@@ -155,7 +155,10 @@ class ClassKnowledge:
             {s: labelled(table(f"direct-{s}"), "known") for s in root.attrs["similarities"]},
             root.attrs["skipped"],
             {name: table(name) for name in root.attrs["tables"]},
-            {option: tuple(map(Path, paths)) for option, paths in root.attrs["texts"].items()},
+            {
+                option: tuple(Path(path).expanduser() for path in paths)
+                for option, paths in root.attrs["texts"].items()
+            },
         )
 
 
@@ -212,6 +215,11 @@ def labelled(values: pd.DataFrame, columns: str) -> xr.DataArray:
     """Return a table with a row a class as ``float32[class, columns]``."""
     coords = {"class": _text(values.index), columns: _text(values.columns)}
     return xr.DataArray(values.to_numpy(np.float32), coords)
+
+
+def _from_home(path: Path) -> str:
+    """Return a path with ``~`` for the user's home folder, which a shared model must not name."""
+    return f"~/{path.relative_to(Path.home())}" if path.is_relative_to(Path.home()) else str(path)
 
 
 def _text(names: Sequence[str]) -> np.ndarray:

@@ -2,20 +2,26 @@ import json
 import shutil
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pytest
+import xarray as xr
 from scipy.special import expit, softmax
 
 import dkt
 from dkt.classify.encoders.base import find_encoder, load_encoder
 from dkt.classify.encoders.extract import Extraction, extract_features
 from dkt.classify.encoders.network import Network, TextMentor
+from dkt.classify.model import Matrices, Texts
 from dkt.core.errors import InputError
 from dkt.core.keys import fingerprint
 from dkt.io.images import read_image
+from dkt.networks.specs import Spec
 from dkt.runtime.workers import Resources
+from dkt.store.format import write_store
+from dkt.store.models import FORMAT
 from tests.io.photos import make_classes, save
 from tests.networks.models import PHOTOS, forbid_torch, save_encoder, save_settings
 
@@ -107,6 +113,32 @@ def test_a_model_holds_its_network(hf, photos, tmp_path, monkeypatch):
     shutil.rmtree(moved / "network" / "onnx" / "c")
     with pytest.raises(InputError, match="is damaged"):
         dkt.load(moved)
+
+
+def test_a_model_does_not_say_where_its_network_was(tiny_network, photos, tmp_path, monkeypatch):
+    folder = Path(tiny_network.removeprefix("hf:"))
+    store = extract_features(photos, tmp_path / "store", encoder=tiny_network)
+    model = dkt.train_classifier(store, tmp_path / "model", transfer=False)
+    assert not any(str(folder.parent) in f.read_text() for f in model.path.rglob("zarr.json"))
+    assert model.encoder.spec.name == str(folder)
+
+    monkeypatch.setenv("DKT_CACHE", str(tmp_path / "another user's"))
+    theirs = dkt.load(model.path).encoder
+    assert theirs.fingerprint == store.encoder_fingerprint
+    with pytest.raises(InputError, match=f"folder called {folder.name}"):
+        replace(theirs, held=None).encode(PHOTOS)
+    monkeypatch.undo()
+    monkeypatch.chdir(folder.parent)
+    assert Network.of(Spec(f"{folder.name}#{'0' * 16}", "states")).spec == model.encoder.spec
+
+
+def test_a_model_does_not_say_where_its_mentor_was(tmp_path, monkeypatch):
+    monkeypatch.setenv("DKT_CACHE", str(tmp_path / "cache"))
+    texts = Texts(f"hf:{tmp_path}/clip", np.eye(2))
+    groups = Matrices(texts=texts).to_datasets()
+    assert str(tmp_path) not in str(groups["mentor"].attrs)
+    write_store(tmp_path / "model", FORMAT, {"": xr.Dataset()} | groups)
+    assert Matrices.read(tmp_path / "model").texts.mentor == texts.mentor
 
 
 def test_a_store_trains_a_model_where_its_network_is_not(hf, photos, tmp_path, caplog):

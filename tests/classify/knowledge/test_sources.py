@@ -161,6 +161,12 @@ class TestWithoutDefinitions:
         facts = Knowledge(relatedness=same_length).gather(KNOWN, ["bus"], tmp_path)
         assert closest(facts, "table", "bus") == "car"
 
+    def test_a_model_does_not_name_the_home_folder(self, tmp_path, write, monkeypatch):
+        facts = Knowledge(corpus=write("text.txt", TEXT)).prepare(KNOWN, [], tmp_path).facts
+        monkeypatch.setenv("HOME", str(tmp_path))
+        assert facts.to_datasets()[""].attrs["texts"]["corpus"] == ["~/text.txt"]
+        assert stored(facts, tmp_path).texts == facts.texts
+
     def test_a_corpus_that_has_moved_is_named(self, tmp_path, write, caplog):
         model = Knowledge(corpus=write("text.txt", TEXT)).gather(KNOWN, [], tmp_path / "cache")
         (tmp_path / "text.txt").unlink()
