@@ -52,7 +52,7 @@ _DOUBTS = {
     "skip|falsepositive|accepted|correct)$",
     "angle": "^(o?bb(ox)?|box)?(angle|rot|theta|orientation|(r|heading|yaw|tilt|deg|degrees)$)",
 }
-_MOT_FILES = "gt", "det"
+_MOT_FILES = "gt.txt", "det.txt"
 _EXIF_TURNS = {"", *"12345678", "landscape", "portrait"}
 _LABEL_LIKE = re.compile("species|class|label|categor|taxon|breed|kind")
 _SHAPES = {"rectangle", "rect", "box", "bbox", "polygon"}
@@ -160,11 +160,9 @@ def _is_mot(
     if has_images and not in_order:
         return False
     # Any tracker's table starts with frame and id. MOT's has its own names or blanks too.
-    named = (
-        table.roles["flag"] or "visibility" in table.keys or fold(stem_of(table.file)) in _MOT_FILES
-    )
+    named = base_name(table.file).lower() in _MOT_FILES or "visibility" in table.keys
     blank = len(places) == 10 and set(table.cells(places[-1])) == {"-1"}
-    if has_images or not (in_order and (named or blank)):
+    if has_images or not (in_order and (named or blank or table.roles["flag"])):
         raise InputError(
             f"{table.file} has tracks in {table.header[tracks[0]]}, so its frames may count from "
             "1. Give mot (from 1) or csv (from 0) as the option ending in -format."
