@@ -37,5 +37,6 @@ from .report.detect import plot_mined_boxes as plot_mined_boxes
 from .report.detect import plot_overlaps as plot_overlaps
 from .report.detect import plot_precision_recall as plot_precision_recall
 from .report.detect import plot_templates as plot_templates
+from .report.detect import plot_training as plot_training
 
 __version__: str

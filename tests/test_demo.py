@@ -33,7 +33,9 @@ def test_both_halves_learn(demo):
     agreement = pd.read_csv(out / "detect/run/results.csv").query("metric == 'agreement50'")
     assert agreement.set_index("method")["value"]["apprentice"] > 60
     assert (out / "detect/apprentice.mp4").stat().st_size
-    assert all(words in printed for words in ("Zero-shot", "agreement", "times as long"))
+    assert all(
+        words in printed for words in ("Zero-shot", "agrees with its mentor", "frames a second")
+    )
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

@@ -53,9 +53,8 @@ def demo(
     first, second = ClassifyDemo(out / "classify"), DetectDemo(out / "detect")
     placement.run(first, lambda results: classify.print_study(results, first.out / "run"))
     print()
-    placement.run(second, lambda results: detect_summary.print_study(results, second.out / "run"))
-    if not placement.dry_run:
-        print(f"Video:   {second.video}")
+    run, video = second.out / "run", second.video.absolute()
+    placement.run(second, lambda _: detect_summary.print_study(run, Video=video))
 
 
 class _Formatter(logging.Formatter):

@@ -1,6 +1,7 @@
 """`dkt detect`: the study, and its steps."""
 
 import shlex
+import sys
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -38,8 +39,8 @@ from dkt.cli.detect_options import (
     prompts,
     renames,
 )
-from dkt.cli.detect_summary import print_evaluation, print_study
-from dkt.cli.options import Out, Overwrite, Seed, grouped, path_or_url, placed
+from dkt.cli.detect_summary import print_evaluation, print_study, print_trained
+from dkt.cli.options import Out, Overwrite, Seed, Tables, grouped, path_or_url, placed
 from dkt.core.errors import counting_left_out
 
 if TYPE_CHECKING:
@@ -94,6 +95,7 @@ def run(
             "--self-training/--no-self-training",
         ),
     ] = None,
+    tables: Tables = False,
     overwrite: Overwrite = False,
     narrowing: Any,
     method: Any,
@@ -124,9 +126,10 @@ def run(
         test=test,
         reading={"format": mentor_format, "columns": mentor_columns},
         overwrite=overwrite,
+        arguments=sys.argv[1:] if sys.argv[1:3] == ["detect", "run"] else (),
         **narrowing,
     )
-    placement.run(study, partial(print_study, run=out))
+    placement.run(study, lambda _: print_study(out, tables=tables))
 
 
 @app.command()
@@ -154,7 +157,7 @@ def train(
 
     options = DetectOptions.of(kind, **method)
     step = Train(classes, out, options, labelled=labelled, extend=extend or (), overwrite=overwrite)
-    placement.run(step, lambda detector: print(detector, f"Model: {out}", sep="\n"))
+    placement.run(step, partial(print_trained, step=step))
 
 
 @app.command()
@@ -260,6 +263,7 @@ def evaluate(
     columns: Columns = None,
     detections_format: Format = None,
     detections_columns: Columns = None,
+    tables: Tables = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Measure the average precision of detections. Options without a prefix narrow TRUTH."""
@@ -279,7 +283,10 @@ def evaluate(
         format=format,
         columns=columns,
     )
-    print_evaluation(step.run())
+    typed = [detections, *(f"--rename={pair}" for pair in rename or ())]
+    reading = {"--model-format": detections_format, "--model-columns": detections_columns}
+    typed += [f"{option}={value}" for option, value in reading.items() if value]
+    print_evaluation(step.run(), typed, out, tables=tables)
 
 
 @app.command()

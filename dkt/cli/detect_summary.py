@@ -1,46 +1,105 @@
-"""What the commands of `dkt detect` print at their end."""
+"""What the commands of `dkt detect` print at their end: the verdict, and on request tables."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from dkt.core.text import safe_name
+from dkt.core.text import some
+from dkt.report.verdict import Verdict, Word
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from dkt.detect.evaluation import Evaluation
+    from dkt.detect.model import Detector
+    from dkt.detect.train import Train
+
 _HEADS = {"ap50": "AP at 0.5", "ap65": "at 0.65", "ap80": "at 0.8", "agreement50": "agreement"}
+_PRETRAINED = "A pretrained network usually does better than HOG: --kind neural"
 
 
-def print_study(results: "pd.DataFrame", run: Path) -> None:
-    """Print each class's verdict and conditions, how to use the models, and then the results."""
-    from dkt.report.runs import run_table, split_sentences
+def print_study(run: Path, *, tables: bool = False, **files: Path) -> None:
+    """Print a run's verdict, which names its report and any further `files`."""
+    from dkt.report.detect_run import DetectRun
+    from dkt.report.detect_verdict import study_verdict
 
-    conditions, speed = run_table(run, "conditions"), run_table(run, "speed")
-    for label, rows in results.query("variant == 'default'").groupby("class", sort=False):
-        print(f"{label}: {_verdict(rows)}")
-        for row in conditions[conditions["class"] == label].itertuples():
-            print(f"  {row.condition}: {row.verdict}. {row.finding}")
-        times = speed[speed["class"] == label].set_index("method")["milliseconds"]
-        line = f"  A picture takes the apprentice {times['apprentice']:,.0f} ms"
-        if "mentor" in times:
-            ratio = times["mentor"] / max(times["apprentice"], 0.01)
-            line += f" and the mentor {times['mentor']:,.0f} ms, {ratio:.1f} times as long"
-        print(f"{line}.\n")
-    for sentence in split_sentences(run):
-        print(sentence)
-    print(f"Next: dkt detect predict {run / 'models/apprentice'} PICTURES --out found.csv\n")
-    print_results(results)
-    print(f"Results: {run / 'results.csv'}\nReport:  {run / 'report.html'}")
-    models = (run / "models/apprentice" / safe_name(label) for label in results["class"].unique())
-    print(f"Models:  {', '.join(map(str, models))}")
+    stored = DetectRun(run)
+    verdict = study_verdict(stored)
+    print(
+        replace(verdict, facts={**verdict.facts, "Report": Path("report.html"), **files}).text(run)
+    )
+    if tables:
+        print()
+        print_results(stored.table("results"))
+        for label, rows in stored.table("conditions").groupby("class", sort=False):
+            print(f"{label}: the three conditions")
+            for row in rows.itertuples():
+                print(f"  {row.condition}: {row.verdict}. {row.finding}")
+    if "neural" not in stored.settings["kinds"] and (tables or "neural" not in verdict.command):
+        print(f"{_PRETRAINED}, and --mentor owlvit for any class by name.")
 
 
-def print_evaluation(results: "pd.DataFrame") -> None:
-    """Print the mean average precision of detections, and then the results."""
-    ap = results.query("metric == 'ap50'")["value"].dropna()
-    over = f", as the mean of {len(ap)} classes" if len(ap) > 1 else ""
-    print(f"The detections reach {ap.mean():.1f} AP at an overlap of 0.5{over}.\n")
-    print_results(results)
+def print_trained(detector: "Detector", step: "Train") -> None:
+    """Print the verdict on a detector that was trained outside a study."""
+    from dkt.core.errors import collecting_left_out
+    from dkt.io.pictures import decode
+    from dkt.report.detect_verdict import counted, inputs_of, rate, review_command
+    from dkt.runtime.plan import seconds_of
+
+    trainings = {label: detector.of_class(label).training for label in detector.labels}
+    used, given = (
+        sum(own[key] for own in trainings.values()) for key in ("boxes_used", "boxes_given")
+    )
+    trained = f"The {detector.kind} detector of {some(detector.labels)}"
+    headline, facts = _held_out(trained, trainings)
+    facts["Learnt from"] = f"{used:,} of {counted(given, 'box')}"
+    pool = [picture for mentor in step.mentors for picture in mentor.found.pictures]
+    pictures = pool or [p for labels in step.method.labels.values() for p in labels.pictures]
+    with collecting_left_out():
+        if first := next(decode(pictures), None):
+            milliseconds, shape = (
+                1000 * seconds_of(lambda: detector.detect(first[1])),
+                first[1].shape,
+            )
+            facts["Speed"] = (
+                f"{rate(milliseconds)} frames a second on one core, at {shape[1]} x {shape[0]}"
+            )
+    facts["Model"], inputs, model = step.out, inputs_of(pictures), step.out
+    advice = "Correct its boxes on some of the pool, and add those to your labels."
+    command = review_command(inputs, detector.labels, model, Path(f"{model}-labels.json"))
+    if not pool:
+        advice = "See what it finds, here on the pictures that it learnt from."
+        command = _drawing([model], inputs, model)
+    print(Verdict(headline, facts, (), advice, command).text(Path()))
+    if detector.kind != "neural":
+        print(f"{_PRETRAINED}.")
+
+
+def print_evaluation(
+    evaluation: "Evaluation", detections: Sequence[str], out: Path, *, tables: bool
+) -> None:
+    """Print the verdict on `detections`, which are given as `dkt detect predict` takes them."""
+    from dkt.report.detect_scores import ALL_CLASSES
+    from dkt.report.detect_verdict import accuracy_of, inputs_of, mistakes_of, tested_on, weakest_of
+
+    by_class, pictures = evaluation.scores.set_index("class"), evaluation.pictures
+    total, cuts = by_class.loc[ALL_CLASSES], set(evaluation.thresholds.values())
+    cut = f"a score of {min(cuts):.2g}" if len(cuts) == 1 else "each class's threshold"
+    facts: dict[str, Word] = {
+        "Tested on": tested_on(total, pictures, "test"),
+        "Mistakes": f"{mistakes_of(total, len(pictures))}, from {cut} up",
+        **weakest_of(by_class),
+        "Results": out,
+    }
+    verdict = Verdict(f"The detections reach {accuracy_of(by_class)}.", facts)
+    if Path(pictures[0].source).is_file():
+        command = _drawing(detections, inputs_of(pictures), out.with_suffix(""))
+        verdict = replace(verdict, advice="See where they go wrong.", command=command)
+    print(verdict.text(Path()))
+    if tables:
+        print()
+        print_results(evaluation.results)
 
 
 def print_results(results: "pd.DataFrame") -> None:
@@ -62,13 +121,22 @@ def print_results(results: "pd.DataFrame") -> None:
         print()
 
 
-def _verdict(rows: "pd.DataFrame") -> str:
-    values = rows.dropna(subset="value").set_index(["metric", "method"])["value"]
-    if ("ap50", "apprentice") in values:
-        ap = values["ap50"]
-        rivals = [f"the {name} {ap[name]:.1f}" for name in ("baseline", "mentor") if name in ap]
-        return ", ".join([f"the apprentice reaches {ap['apprentice']:.1f} AP", *rivals]) + "."
-    if ("agreement50", "apprentice") in values:
-        agreement = values["agreement50", "apprentice"]
-        return f"the apprentice reaches {agreement:.1f} AP, with the mentor's boxes as the truth."
-    return "the test pictures hold none, so the apprentice could not be measured."
+def _held_out(
+    trained: str, trainings: Mapping[str, Mapping[str, Any]]
+) -> tuple[str, dict[str, Word]]:
+    """Return what is known of a detector's accuracy from its own training."""
+    aps = [ap for own in trainings.values() if (ap := own.get("held_out_ap")) is not None]
+    if not aps:
+        return f"{trained} is trained, but not measured: dkt detect run does both.", {}
+    count = max(own["held_out"] for own in trainings.values())
+    over = f", as the mean of {len(aps)} classes" if len(aps) > 1 else ""
+    headline = (
+        f"{trained} reaches about {sum(aps) / len(aps):.0f} AP on {count:,} held-out pictures"
+    )
+    against = "their training boxes. Where those are a mentor's, it is agreement with the mentor."
+    return f"{headline}{over}.", {"Against": against}
+
+
+def _drawing(model: Sequence[Word], inputs: Sequence[Word], stem: Path) -> list[Word]:
+    outputs = "--out", Path(f"{stem}-found.csv"), "--draw", Path(f"{stem}-drawn")
+    return ["dkt", "detect", "predict", *model, *inputs, *outputs]

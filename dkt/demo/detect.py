@@ -47,5 +47,7 @@ class DetectDemo:
         return results
 
     def _study(self, clip: Path, mentor: Path) -> Study:
-        options = DetectOptions(curve_points=1)
-        return Study(clip, self.out / "run", options, classes="person", mentors=mentor)
+        options, run = DetectOptions(curve_points=1), self.out / "run"
+        typed = ["detect", "run", clip, "--class", "person", "--mentor", mentor, "--out", run]
+        arguments = list(map(str, typed))
+        return Study(clip, run, options, classes="person", mentors=mentor, arguments=arguments)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -22,12 +22,13 @@ from dkt.core.metrics import Matches, all_point_ap, coco_ap, match, precision_re
 from dkt.core.text import choices, fold, some
 from dkt.detect.mentors.stored import Boxes, read_boxes, read_review, renamed
 from dkt.detect.options import Names, listed
-from dkt.detect.thresholds import is_sure
+from dkt.detect.thresholds import is_sure, neutral
 from dkt.io.annotations.box_set import BoxSet
 from dkt.io.output import check_output, staged
 from dkt.io.paths import Location
 from dkt.io.pictures import EVERY_FRAME, Picture, are_other_files, decode, match_pictures
 from dkt.io.tables import write_table
+from dkt.report.detect_scores import Bootstrap, score_table
 from dkt.runtime.plan import Plan
 from dkt.runtime.workers import Resources
 
@@ -35,8 +36,21 @@ logger = logging.getLogger(__name__)
 
 RESULT_COLUMNS = ["class", "method", "variant", "split", "metric", "value", "n"]
 OVERLAPS = {"ap50": 0.5, "ap65": 0.65, "ap80": 0.8}
+_DETECTIONS = "detections", "default"
 _BLOCK = 16  # pixels
 _RECODING_ERROR = 12  # of 255: the most by which saving a picture again changes a block's mean
+
+
+class Evaluation(NamedTuple):
+    """The result table of detections, and their `score_table` on the `pictures` that count.
+
+    Mistakes are counted from each class's score in `thresholds` up.
+    """
+
+    results: pd.DataFrame
+    scores: pd.DataFrame
+    thresholds: Mapping[str, float]
+    pictures: Sequence[Picture]
 
 
 class Evaluate:
@@ -82,12 +96,12 @@ class Evaluate:
         """It needs no workers."""
         return []
 
-    def run(self) -> pd.DataFrame:
-        results = evaluate(self.found, self.truth, self.classes)
+    def run(self) -> Evaluation:
+        evaluation = evaluate(self.found, self.truth, self.classes)
         if self.table is not None:
             with staged(self.table, overwrite=self.overwrite) as target:
-                write_table(results, target)
-        return results
+                write_table(evaluation.results, target)
+        return evaluation
 
 
 @counting_left_out()
@@ -123,24 +137,28 @@ def evaluate_detections(
     >>> results.query("metric == 'ap50'")[["class", "value"]].to_numpy().tolist()
     [['fox', 100.0], ['owl', 0.0]]
     """
-    return Evaluate(
-        detections,
-        truth,
-        out,
-        classes=classes,
-        rename=rename,
-        reading={"format": detections_format, "columns": detections_columns},
-        overwrite=overwrite,
-        labels=labels,
-        split=split,
-        frames=frames,
-        format=format,
-        columns=columns,
-    ).run()
+    return (
+        Evaluate(
+            detections,
+            truth,
+            out,
+            classes=classes,
+            rename=rename,
+            reading={"format": detections_format, "columns": detections_columns},
+            overwrite=overwrite,
+            labels=labels,
+            split=split,
+            frames=frames,
+            format=format,
+            columns=columns,
+        )
+        .run()
+        .results
+    )
 
 
-def evaluate(found: BoxSet, truth: BoxSet, classes: Sequence[str] | None = None) -> pd.DataFrame:
-    """Return the result table of detections for `classes`, by default all that are labelled.
+def evaluate(found: BoxSet, truth: BoxSet, classes: Sequence[str] | None = None) -> Evaluation:
+    """Measure detections of `classes`, by default all that are labelled.
 
     Only labelled pictures count. One without detections is one on which nothing was found, unless
     the detector never saw it.
@@ -153,14 +171,16 @@ def evaluate(found: BoxSet, truth: BoxSet, classes: Sequence[str] | None = None)
         found = found.for_classes(names)
     _check_detected(found, names, chosen=classes is not None)
     mine, theirs = (_rows_by_class(side) for side in (found, truth))
-    tables = [
-        _accuracy(
-            found.boxes.iloc[mine.get(fold(name), [])], truth.boxes.iloc[theirs[fold(name)]]
-        ).assign(**{"class": name})
-        for name in names
-    ]
+    stated = {fold(name): score for name, score in found.thresholds.items()}
+    usual, bootstrap = neutral(found.boxes["score"].to_numpy()), Bootstrap(truth)
+    thresholds, tables, scores = {name: stated.get(fold(name), usual) for name in names}, [], {}
+    for name in names:
+        sides = found.boxes.iloc[mine.get(fold(name), [])], truth.boxes.iloc[theirs[fold(name)]]
+        tables.append(_accuracy(*sides).assign(**{"class": name}))
+        scores[name] = {_DETECTIONS: bootstrap.score(*sides, thresholds[name])}
     results = pd.concat(tables, ignore_index=True)
-    return results.assign(method="detections", variant="default", split="test")[RESULT_COLUMNS]
+    results = results.assign(method="detections", variant="default", split="test")[RESULT_COLUMNS]
+    return Evaluation(results, score_table(scores, _DETECTIONS), thresholds, truth.pictures)
 
 
 def seen_by(found: BoxSet, truth: BoxSet) -> BoxSet:

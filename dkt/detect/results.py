@@ -30,13 +30,20 @@ from dkt.detect.thresholds import Threshold
 from dkt.io.annotations.box_set import BoxSet, concatenate
 from dkt.io.tables import write_table
 from dkt.learning.relatives import SplitRecord
+from dkt.report.detect_scores import (
+    APPRENTICE,
+    Bootstrap,
+    Estimate,
+    Score,
+    beyond_noise,
+    score_table,
+)
 from dkt.store.detections import write_detections
 
 logger = logging.getLogger(__name__)
 
 METHODS = ("mentor", "baseline", "self-trained", "apprentice")
 
-_CLEAR_GAIN = 1.0  # points of AP; less is within what another seed gives
 _ENOUGH_NEW = 0.1
 
 
@@ -63,14 +70,14 @@ class Measurement(NamedTuple):
     threshold: float
     found: BoxSet
     metrics: pd.DataFrame
-
-    def value(self, metric: str) -> float:
-        """Return a metric in percent, or NaN if it was not measured."""
-        return self.metrics.set_index("metric")["value"].get(metric, math.nan)
+    score: Score
 
 
 class Finding(NamedTuple):
-    """A condition of the paper's section 3, its verdict (yes, no or unknown), and the evidence."""
+    """A condition of the paper's section 3, its verdict, and the evidence.
+
+    The verdict is yes, no, unclear (within the noise) or unknown (not measured).
+    """
 
     condition: str
     verdict: str
@@ -91,6 +98,8 @@ class ClassResult:
         The number of labelled boxes.
     truth
         The test boxes, which are the mentor's where there are no labels.
+    milliseconds
+        What a picture takes the mentors, and the apprentice, for all the study's classes at once.
     """
 
     label: str
@@ -113,9 +122,10 @@ class ClassResult:
         """Return a method's measurement in the default variant, if there is one."""
         return next((each for each in self.measurements if each.method == method), None)
 
-    def ap(self, method: str) -> float:
-        """Return a method's AP at an overlap of 0.5, or NaN."""
-        return measured.value("ap50") if (measured := self.measurement(method)) else math.nan
+    def ap(self, method: str) -> Estimate | None:
+        """Return a method's AP at an overlap of 0.5, if it has one."""
+        measured = self.measurement(method)
+        return measured.score.ap if measured and measured.score.ap.boxes else None
 
     @property
     def curve(self) -> list[Measurement]:
@@ -134,6 +144,12 @@ def measure(
     by_mentors = method.predict("test mentors", mentors, pools, scan)
     sources = [trained_source(each.detector) for result in results for each in result.detectors]
     by_detectors = iter(method.prediction("test apprentices", sources, test.pictures, scan).run())
+    bootstrap = Bootstrap(test)
+
+    def score(found: BoxSet, truth: BoxSet, threshold: float) -> Score:
+        found, pictures = found.on(truth.pictures), bootstrap.pictures
+        return bootstrap.score(found.on(pictures).boxes, truth.on(pictures).boxes, threshold)
+
     for result in results:
         label, threshold, measured = result.label, result.threshold.score, result.measurements
         mentors_boxes, answers = by_mentors[label], [next(by_detectors) for _ in result.detectors]
@@ -143,21 +159,23 @@ def measure(
             if result.mentor.has_learnt(result.truth):
                 logger.warning("%s: the mentor learnt from test pictures, so it has no AP.", label)
             elif mentors_boxes.pictures:
-                metrics = accuracy(mentors_boxes, result.truth)
-                everywhere = mentors_boxes.on(result.truth.pictures)
-                row = "mentor", "default", 0, True, threshold, everywhere, metrics
-                measured.append(Measurement(*row))
+                found = mentors_boxes.on(result.truth.pictures)
+                row = "mentor", "default", 0, True, threshold, found, accuracy(found, result.truth)
+                measured.append(Measurement(*row, score(found, result.truth, threshold)))
         for trained, found in zip(result.detectors, answers, strict=True):
             tables = [accuracy(found, result.truth)] if has_labels else []
             if mentors_boxes.pictures or not has_labels:
                 tables.append(agreement(found, mentors_truth))
             own = trained.detector.threshold
-            measured.append(Measurement(*trained[1:], own, found, pd.concat(tables)))
+            judged = pd.concat(tables), score(found, result.truth, own)
+            measured.append(Measurement(*trained[1:], own, found, *judged))
         measured.sort(key=lambda each: METHODS.index(each.method))
         result.labelled = int((~method.labels[label].boxes["ignore"]).sum())
-        apprentice = trained_source(result.detector("apprentice"))
-        for name, source in {"mentor": result.mentor, "apprentice": apprentice}.items():
-            if (time := source.milliseconds(test.pictures, scan, method.predictions)) is not None:
+    apprentices = [trained_source(result.detector("apprentice")) for result in results]
+    for name, timed in ("mentor", mentors), ("apprentice", apprentices):
+        job = method.prediction("time", timed, test.pictures, scan)
+        if (time := job.milliseconds()) is not None:
+            for result in results:
                 result.milliseconds[name] = time
 
 
@@ -175,6 +193,14 @@ def write_results(
         record_classes(folder, sorted(unquote(store.name) for store in folder.iterdir()))
     main = record.added_to(pd.concat(tables.pop("results"), ignore_index=True)[RESULT_COLUMNS])
     write_table(main, run / "results.csv")
+    scores = {
+        result.label: {each[:2]: each.score for each in result.measurements if each.listed}
+        for result in results
+    }
+    tables["scores"] = [score_table(scores, APPRENTICE)]
+    tables["speed"] = [table.assign(classes=len(results)) for table in tables["speed"]]
+    if curve := results[0].detector("apprentice").training.get("curve"):  # all classes share it
+        tables["training"] = [pd.DataFrame(curve, dtype=float)]
     if record.sentences:
         tables["splits"] = [pd.DataFrame({"sentence": record.sentences})]
     for name, parts in tables.items():
@@ -183,27 +209,23 @@ def write_results(
     return main
 
 
-def adept_mentor(mentor: float, apprentice: float, name: str) -> Finding:
-    """Does the mentor beat the apprentice? The arguments are APs, NaN where not measured."""
+def adept_mentor(mentor: Estimate | None, apprentice: Estimate | None, name: str) -> Finding:
+    """Does the mentor beat the apprentice? The arguments are APs, if they were measured."""
     condition = "The mentor beats the apprentice"
-    if math.isnan(mentor + apprentice):
-        return Finding(condition, "unknown", "That takes test pictures that are new to both.")
-    figures = f"The mentor reaches {mentor:.1f} AP and the {name} {apprentice:.1f}"
-    if mentor > apprentice + _CLEAR_GAIN:
-        return Finding(condition, "yes", f"{figures}, so the mentor has something to teach.")
-    return Finding(condition, "no", f"{figures}. A stronger --mentor would teach more.")
+    if not (mentor and apprentice):
+        return Finding(condition, "unknown", "That takes labelled pictures that are new to both.")
+    figures = f"The mentor reaches {mentor.value:.1f} AP and the {name} {apprentice.value:.1f}"
+    return _compared(condition, figures, mentor - apprentice)
 
 
-def sufficient_flexibility(by_boxes: Mapping[int, float], measure: str) -> Finding:
+def sufficient_flexibility(by_boxes: Mapping[int, Estimate], measure: str) -> Finding:
     """Does more data help? `by_boxes` has the `measure` for each number of training boxes."""
     condition = "More data helps the apprentice"
-    points = sorted((count, value) for count, value in by_boxes.items() if not math.isnan(value))
+    points = [(count, by_boxes[count]) for count in sorted(by_boxes) if by_boxes[count].boxes]
     if len(points) < 2:
         return Finding(condition, "unknown", "That takes results for two sizes of training set.")
-    figures = f"{measure} is " + ", ".join(f"{v:.1f} with {n:,} boxes" for n, v in points)
-    if points[-1][1] > points[0][1] + _CLEAR_GAIN:
-        return Finding(condition, "yes", f"{figures}.")
-    return Finding(condition, "no", f"{figures}. Try --kind mixture, which can learn more.")
+    figures = f"{measure} is " + ", ".join(f"{ap.value:.1f} with {n:,} boxes" for n, ap in points)
+    return _compared(condition, figures, points[-1][1] - points[0][1])
 
 
 def unlabelled_diversity(selection: Selection, known: BoxSet | None) -> Finding:
@@ -223,14 +245,21 @@ def unlabelled_diversity(selection: Selection, known: BoxSet | None) -> Finding:
     share = (1 - selection.repeats / selection.passing) * (1 - old / added)
     if share >= _ENOUGH_NEW:
         return Finding(condition, "yes", f"{figures}: {share:.0%} are new.")
-    return Finding(condition, "no", f"{figures}: only {share:.0%} are new. Add other scenes.")
+    return Finding(condition, "no", f"{figures}: only {share:.0%} are new.")
+
+
+def _compared(condition: str, figures: str, gain: Estimate) -> Finding:
+    verdict = ("no", "unclear", "yes")[1 + beyond_noise(gain.value, gain.margin)]
+    if math.isnan(gain.margin):
+        return Finding(condition, verdict, f"{figures}, on too few test pictures to tell.")
+    return Finding(condition, verdict, f"{figures}: {gain.value:+.1f} ± {gain.margin:.1f}.")
 
 
 def _findings(result: ClassResult) -> list[Finding]:
     rival = "baseline" if result.measurement("baseline") else "apprentice"
-    has_ap = not math.isnan(result.ap("apprentice"))
-    metric, words = ("ap50", "AP") if has_ap else ("agreement50", "Agreement with the mentor")
-    by_boxes = {result.labelled + each.added: each.value(metric) for each in result.curve}
+    has_labels = "ap50" in set(result.curve[0].metrics["metric"])
+    words = "AP" if has_labels else "Agreement with the mentor"
+    by_boxes = {result.labelled + each.added: each.score.ap for each in result.curve}
     return [
         adept_mentor(result.ap("mentor"), result.ap(rival), rival),
         sufficient_flexibility(by_boxes, words),

@@ -41,6 +41,7 @@ from dkt.io.output import check_output
 from dkt.io.paths import Location
 from dkt.io.pictures import EVERY_FRAME, Picture, picture_size
 from dkt.learning.relatives import SplitRecord
+from dkt.report.detect_run import record_command
 from dkt.runtime.plan import Plan, run_step
 from dkt.runtime.workers import Resources
 from dkt.store.runs import begin_run, check_run, is_finished, publish_run
@@ -52,7 +53,10 @@ _HELD_OUT = 5  # one picture in so many of a budget, where the pool is all there
 
 
 class Study:
-    """The paper's experiment, in the folder `out`. See `run_detect_study`."""
+    """The paper's experiment, in the folder `out`. See `run_detect_study`.
+
+    With the `arguments` of the command that started it, its verdict can advise a changed command.
+    """
 
     def __init__(
         self,
@@ -66,12 +70,14 @@ class Study:
         test: Boxes | None = None,
         reading: Mapping[str, Any] | None = None,
         overwrite: bool = False,
+        arguments: Sequence[str] = (),
         **narrowing: Any,
     ) -> None:
+        self.arguments = arguments
         self.out, self.options, self.overwrite = Path(out).absolute(), options, overwrite
         check_run(self.out, "detect", overwrite=overwrite)
         given = [labelled, test, *one_or_more(pool), *(mentor for _, mentor in pairs_of(mentors))]
-        for replaced in "models", "detections", "tables":
+        for replaced in "models", "detections", "tables", "report-files":
             check_output(self.out / replaced, overwrite=True, inputs=given)
 
         labels = NO_BOXES if labelled is None else _labels("--labelled", labelled)
@@ -161,6 +167,7 @@ class Study:
             table = write_results(
                 draft, results, "holdout" if self.test is None else "test", record
             )
+            record_command(draft, self.out, self.arguments)
             write_report(draft)
         return table
 

@@ -1,6 +1,6 @@
 """The report of a detection run, and its figures.
 
-Each figure is of the class `label`, by default the run's first. It draws on `ax`, or on new axes,
+A figure of one class is of `label`, by default the run's first. It draws on `ax`, or on new axes,
 and returns them.
 """
 
@@ -14,44 +14,65 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from dkt.report.detect_files import FOLDER, write_files
+from dkt.report.detect_run import DetectRun
+from dkt.report.detect_scores import ALL_CLASSES, beyond_noise
+from dkt.report.detect_tiles import (
+    COLOURS,
+    before_and_after,
+    mined_boxes,
+    templates,
+    worst_pictures,
+)
+from dkt.report.detect_verdict import brief, interval, study_verdict
 from dkt.report.page import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, chart, finish, svg, write_page
-from dkt.report.runs import Run, choose, run_table, split_sentences
-from dkt.report.tiles import Stores, before_and_after, mined_boxes, show_tiles, templates
+from dkt.report.runs import Run, choose, has_table, run_table
+from dkt.report.tiles import show_tiles
 
+_MOST_SECTIONS = 6
 _COLOURS = {"mentor": GREEN, "baseline": GREY, "self-trained": ORANGE, "apprentice": BLUE}
 _OVERLAPS = {"ap50": ("0.5", BLUE), "ap65": ("0.65", RED), "ap80": ("0.8", PURPLE)}
 _BIN_EDGES = np.linspace(0.5, 1, 11)
 
 
 def write_report(run: Run) -> Path:
-    """Write ``report.html`` in the folder of a finished run, and return its path."""
-    results, summary = run_table(run, "results"), run_table(run, "summary").set_index("class")
-    labelled = "ap50" in set(results["metric"])
-    main = results[results["metric"] == ("ap50" if labelled else "agreement50")]
-    scores = main[main["variant"] == "default"].pivot(
-        index="class", columns="method", values="value"
-    )
-    table = summary.join(scores.reindex(columns=list(_COLOURS)))
-    table["gain"] = table["apprentice"] - table["baseline"]
-    speeds = run_table(run, "speed").pivot(index="class", columns="method", values="milliseconds")
-    table = table.join(speeds.reindex(columns=["mentor", "apprentice"]).add_suffix("_time"))
-    stores = Stores(run)
+    """Write ``report.html`` and its folder in a finished run, and return the page's path."""
+    stored = DetectRun(run)
+    write_files(stored)
+    results, summary = stored.table("results"), stored.table("summary").set_index("class")
+    table = stored.apprentice.join(summary)
+    table.loc[ALL_CLASSES, ["labelled", "added"]] = summary[["labelled", "added"]].sum()
+    table["number"] = pd.Series(range(len(summary)), summary.index)
+    rows = [{"label": label, **row} for label, row in table.to_dict("index").items()]
+    main = results[results["metric"] == ("ap50" if stored.labelled else "agreement50")]
+    aps = main.query("variant == 'default'").pivot(index="class", columns="method", values="value")
+    aps.loc[ALL_CLASSES] = aps.mean()
+    gains = stored.scores.query("method == 'baseline' and variant == 'default'")
+    gains = gains.set_index("class").to_dict("index")
+    for row in rows:
+        row["aps"], row["gain"] = aps.loc[row["label"]], gains.get(row["label"])
     return write_page(
         run,
         "detect.html",
-        labelled=labelled,
-        methods=[method for method in _COLOURS if method in scores],
-        split=results["split"].iloc[0],
-        mean=table.mean(),
-        splits=split_sentences(run),
-        classes=[_section(run, stores, label, row, results) for label, row in table.iterrows()],
+        study_verdict(stored),
+        _needless_settings(stored),
+        labelled=stored.labelled,
+        words=stored.words,
+        colours=COLOURS,
+        files=FOLDER,
+        training=svg(plot_training, run) if has_table(run, "training") else None,
+        interval=interval,
+        beyond_noise=beyond_noise,
+        methods=[method for method in _COLOURS if method in aps],
+        rows=rows if len(summary) > 1 else rows[:1],
+        sections=[row | _section(stored, row["label"]) for row in rows[:-1][:_MOST_SECTIONS]],
     )
 
 
 def plot_precision_recall(run: Run, label: str | None = None, *, ax: Axes | None = None) -> Axes:
     """Plot each model's precision against its recall, at an overlap of 0.5."""
     label, table = _of_class(run, "precision_recall", label)
-    ax = chart(ax, f"Precision and recall: {label}", "Recall (%)", "Precision (%)")
+    ax = chart(ax, f"Precision and recall: {brief(label)}", "Recall (%)", "Precision (%)")
     for rows, style in _by_model(table):
         ax.plot(rows["recall"], rows["precision"], **style)
     ax.set(xlim=(0, 101), ylim=(0, 102))
@@ -63,7 +84,7 @@ def plot_boxes_added(run: Run, label: str | None = None, *, ax: Axes | None = No
     label, table = _of_class(run, "boxes_added", label)
     labelled = "ap50" in set(table["metric"])
     measure = "AP (%)" if labelled else "Agreement with the mentor (%)"
-    ax = chart(ax, f"What more boxes bring: {label}", "Boxes added, surest first", measure)
+    ax = chart(ax, f"What more boxes bring: {brief(label)}", "Boxes added, surest first", measure)
     metrics = _OVERLAPS if labelled else {"agreement50": _OVERLAPS["ap50"]}
     for metric, (overlap, colour) in metrics.items():
         rows = table[table["metric"] == metric].sort_values("added")
@@ -78,7 +99,7 @@ def plot_overlaps(run: Run, label: str | None = None, *, ax: Axes | None = None)
     """Plot how well each model's true detections overlap the true boxes (Figure 4)."""
     label, table = _of_class(run, "overlaps", label)
     axis_labels = "Intersection over union", "Share of true detections (%)"
-    ax = chart(ax, f"How well boxes fit: {label}", *axis_labels)
+    ax = chart(ax, f"How well boxes fit: {brief(label)}", *axis_labels)
     for rows, style in _by_model(table):
         shares = 100 * np.histogram(rows["overlap"], _BIN_EDGES)[0] / len(rows)
         style["label"] += f", mean {rows['overlap'].mean():.2f}"
@@ -87,16 +108,34 @@ def plot_overlaps(run: Run, label: str | None = None, *, ax: Axes | None = None)
     return finish(ax, "No detection was true")
 
 
+def plot_training(run: Run, *, ax: Axes | None = None) -> Axes:
+    """Plot a neural apprentice's loss by epoch, and its AP on the held-out training pictures."""
+    table = run_table(run, "training")
+    ax = chart(ax, "Learning curve", "Epoch", "Training loss")
+    lines = ax.plot(table["epoch"], table["loss"], color=GREY, label="loss")
+    ax.set_ylim(0)
+    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    if len(held_out := table.dropna(subset="held_out_ap")):
+        right = ax.twinx()
+        right.set(ylabel="Held-out AP (%)", ylim=(0, 102))
+        right.spines["top"].set_visible(False)
+        points = held_out["epoch"], held_out["held_out_ap"]
+        lines += right.plot(*points, ".-", color=BLUE, label="held-out AP")
+    ax.legend(handles=lines, loc="center right", fontsize=9, framealpha=0.85, edgecolor="none")
+    return ax
+
+
 def plot_templates(run: Run, label: str | None = None, *, ax: Axes | None = None) -> Axes:
     """Show the edges that the baseline's and the apprentice's templates look for."""
     label = _class(run, label)
-    return show_tiles(ax, f"Learnt templates: {label}", templates(run, label), columns=6)
+    return show_tiles(ax, f"Learnt templates: {brief(label)}", templates(run, label), columns=6)
 
 
 def plot_mined_boxes(run: Run, label: str | None = None, *, ax: Axes | None = None) -> Axes:
     """Show an even sample of the added boxes, from the surest to the most doubtful."""
     label = _class(run, label)
-    return show_tiles(ax, f"Mined boxes: {label}", mined_boxes(Stores(run), label), columns=8)
+    tiles = list(mined_boxes(DetectRun(run), label).values())
+    return show_tiles(ax, f"Mined boxes: {brief(label)}", tiles, columns=8)
 
 
 def plot_before_after(run: Run, label: str | None = None, *, ax: Axes | None = None) -> Axes:
@@ -105,36 +144,45 @@ def plot_before_after(run: Run, label: str | None = None, *, ax: Axes | None = N
     Without a baseline, the first row has the mentor's.
     """
     label = _class(run, label)
-    rows = before_and_after(Stores(run), label)
+    rows = before_and_after(DetectRun(run), label)
     tiles = [
-        tile._replace(caption=f"{method}: {tile.caption}")
+        tile._replace(caption=f"{method}\n{tile.caption}")
         for method in rows
         for tile in rows[method]
     ]
-    return show_tiles(ax, f"Before and after: {label}", tiles, len(rows["apprentice"]))
+    return show_tiles(ax, f"Before and after: {brief(label)}", tiles, len(rows["apprentice"]))
 
 
-def _section(
-    run: Run, stores: Stores, label: str, row: pd.Series, results: pd.DataFrame
-) -> dict[str, Any]:
-    conditions = run_table(run, "conditions")
+def _section(stored: DetectRun, label: str) -> dict[str, Any]:
+    run, results, conditions = stored.folder, stored.table("results"), stored.table("conditions")
     own = results[results["class"] == label]
     models = [
         {"method": method, "variant": variant, **rows.set_index("metric")["value"]}
         for (method, variant), rows in own.groupby(["method", "variant"], sort=False)
     ]
-    return row.to_dict() | {
-        "label": label,
-        "n": own["n"].iloc[0],
+    conditions = conditions[conditions["class"] == label]
+    # dkt 0.1 gave advice in a second sentence, whatever the noise.
+    findings = conditions["finding"].str.replace(r"\. .*", ".", regex=True)
+    sizes = _of_class(run, "boxes_added", label)[1]["added"]
+    has_baseline = label in stored.store("baseline").thresholds
+    return {
         "models": models,
-        "conditions": conditions[conditions["class"] == label].to_dict("records"),
+        "conditions": conditions.assign(finding=findings).to_dict("records"),
         "precision_recall": svg(plot_precision_recall, run, label),
-        "boxes_added": svg(plot_boxes_added, run, label),
+        "boxes_added": svg(plot_boxes_added, run, label) if sizes.nunique() > 1 else None,
         "overlaps": svg(plot_overlaps, run, label),
         "templates": templates(run, label),
-        "mined": mined_boxes(stores, label),
-        "compared": before_and_after(stores, label),
+        "mined": mined_boxes(stored, label),
+        "worst": worst_pictures(stored, label),
+        "compared": before_and_after(stored, label) if has_baseline else {},
     }
+
+
+def _needless_settings(stored: DetectRun) -> list[str]:
+    """Return the settings that had no bearing on the run."""
+    applies = {"self training": "baseline" in set(stored.table("results")["method"])}
+    applies |= dict.fromkeys(("backbone", "epochs"), "neural" in stored.settings["kinds"])
+    return [name for name, does in applies.items() if not does]
 
 
 def _class(run: Run, label: str | None) -> str:

@@ -25,7 +25,7 @@ def test_the_three_steps_follow_each_other(tmp_path, two_workers):
     detect("predict", model, pool, "--out", tmp_path / "own.json", *there)
     out = tmp_path / "results.csv"
     printed = detect("evaluate", tmp_path / "own.json", tmp_path / "truth.csv", "--out", out)
-    assert "sign: 6 test boxes" in printed
+    assert "6 labelled boxes on 6 test pictures" in printed
     assert pd.read_csv(out)["value"][0] == 100
 
 

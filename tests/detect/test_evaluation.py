@@ -24,7 +24,7 @@ def boxes(*rows, pictures=PICTURES, **columns):
 
 
 def ap(found, truth, classes=None):
-    results = evaluate(found, truth, classes).query("metric == 'ap50-all-points'")
+    results = evaluate(found, truth, classes).results.query("metric == 'ap50-all-points'")
     return results.set_index("class")["value"].to_dict()
 
 

@@ -6,6 +6,7 @@ from dkt.core.boxes import overlaps
 from dkt.detect import results
 from dkt.detect.selection import drop_repeats, select
 from dkt.io.pictures import list_pictures
+from dkt.report.detect_scores import Estimate
 from tests.detect.signs import box_set, photos, signs_in, write_clip
 
 SCORES = [0.2, 0.9, np.nan, 0.6, 0.1, 0.4, 0.3, 0.0]
@@ -61,11 +62,16 @@ def test_dropping_repeats_equals_trying_every_pair(seed):
     assert (kept.tolist(), repeats) == (expected, 40 - len(expected))
 
 
-def test_conditions_say_yes_no_or_unknown():
-    assert results.adept_mentor(40, 20, "baseline").verdict == "yes"
-    assert results.adept_mentor(20.5, 20, "baseline").verdict == "no"
-    assert results.adept_mentor(np.nan, 20, "baseline").verdict == "unknown"
-    helps = results.sufficient_flexibility({1200: 30, 100: 20}, "AP")
-    assert helps[1:] == ("yes", "AP is 20.0 with 100 boxes, 30.0 with 1,200 boxes.")
-    assert results.sufficient_flexibility({100: 20, 200: 19}, "AP").verdict == "no"
-    assert results.sufficient_flexibility({100: 20}, "AP").verdict == "unknown"
+def test_conditions_say_yes_or_no_only_beyond_the_noise():
+    rng = np.random.default_rng(0)
+
+    def ap(value):
+        return Estimate(value, value + rng.normal(size=1000), blocks=50, boxes=500)
+
+    for mentor, verdict in (ap(40), "yes"), (ap(22), "unclear"), (ap(9), "no"), (None, "unknown"):
+        assert results.adept_mentor(mentor, ap(20), "baseline").verdict == verdict
+    helps = results.sufficient_flexibility({1200: ap(30), 100: ap(20)}, "AP")
+    assert helps.verdict == "yes"
+    assert helps.finding.startswith("AP is 20.0 with 100 boxes, 30.0 with 1,200 boxes: +10.0 ± 2.")
+    assert results.sufficient_flexibility({1: ap(20), 2: ap(19.1)}, "AP").verdict == "unclear"
+    assert results.sufficient_flexibility({100: ap(20)}, "AP").verdict == "unknown"

@@ -41,7 +41,7 @@ def test_a_study_with_labels_holds_some_out_and_resumes_without_training(tmp_pat
     added = read_detections(run / "detections/added.zarr")
     assert all("/pool/" in picture.source for picture in added.pictures)
     assert table(run, "boxes_added").query("metric == 'ap50'")["added"].tolist() == [0, 3, 7]
-    assert table(run, "conditions")["verdict"].tolist()[:2] == ["no", "no"]
+    assert table(run, "conditions")["verdict"].tolist()[:2] == ["unclear", "unclear"]
     assert load_detector(run / "models/apprentice/sign").training["boxes_given"] == 15
     assert json.loads((run / "settings.json").read_text())["settings"]["classes"] == ["sign"]
 

@@ -10,13 +10,14 @@ from dkt.detect.hog.detector import HogDetector
 from dkt.detect.hog.features import hog
 from dkt.detect.hog.pyramid import pack
 from dkt.io.tables import write_table
-from dkt.report.tiles import templates
+from dkt.report.detect_tiles import templates
 
 
 @pytest.mark.parametrize("name", [name for name in dkt.__all__ if name.startswith("plot_")])
 def test_a_figure_draws_on_new_axes_or_those_given(name, request):
     plot = getattr(dkt, name)
-    run = request.getfixturevalue("detect_run" if "detect" in plot.__module__ else "classify_run")
+    job = "detect_run" if "detect" in plot.__module__ else "classify_run"
+    run = request.getfixturevalue("unlabelled_squares" if name == "plot_training" else job)
     given = Figure().subplots()
     assert plot(run, ax=given) is given
     ax = plot(run)

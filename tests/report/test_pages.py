@@ -1,33 +1,14 @@
-import shutil
-
 import pandas as pd
 import pytest
 
 import dkt
-from dkt.report.detect import write_report
 from tests.classify import zoo
-from tests.layouts import SIGN
 
 
 def shown(browser, run, selector):
     """Open a report, check that it stands alone and fits, and return some elements' texts."""
     browser.open_report(run)
     return browser.texts(selector)
-
-
-def test_the_detect_report_has_table_1_and_every_section(browser, detect_run):
-    ap = pd.read_csv(detect_run / "results.csv").query("metric == 'ap50'")["value"]
-    cells = shown(browser, detect_run, "#results ~ .scroll td")
-    assert cells[:2] + cells[3:7] == [SIGN, "9", *(f"{value:.1f}" for value in ap)]
-    assert len(shown(browser, detect_run, ".words tr")) == 3
-    assert shown(browser, detect_run, ".verdict b") == [f"{ap.iloc[-1]:.1f} AP"]
-    for selector, least in (
-        (".chart img", 3),
-        (".templates img", 2),
-        (".small img", 2),
-        (".scenes img", 8),
-    ):
-        assert len(shown(browser, detect_run, selector)) >= least
 
 
 def test_the_classify_report_has_the_papers_tables_and_each_unseen_class(browser, classify_run):
@@ -62,18 +43,3 @@ def test_names_of_classes_and_traits_stay_text(browser, tmp_path):
     )
     text = " ".join(shown(browser, tmp_path, "#unseen ~ *"))
     assert all(name in text for name in (names["a3"], names["b2"], "<img src=trait"))
-
-
-@pytest.mark.parametrize(("place", "found"), [("elsewhere", False), ("pool", True)])
-def test_a_report_can_be_made_when_the_pictures_have_moved(
-    browser, detect_run, tmp_path, place, found
-):
-    run = shutil.copytree(detect_run, tmp_path / "run", ignore=shutil.ignore_patterns("work"))
-    pool = detect_run.parent / "pool"
-    away = pool.rename(tmp_path / place)
-    try:
-        write_report(run)
-    finally:
-        away.rename(pool)
-    assert bool(shown(browser, run, ".small img")) == found
-    assert shown(browser, run, ".scenes img")

@@ -184,6 +184,13 @@ class Prediction:
             found.update(zip(job.sources, job.sources[0].predict(job), strict=True))
         return [source.translate(found[source]) for source in self.sources]
 
+    def milliseconds(self) -> float | None:
+        """Return the processor time of all its passes for one picture, if all can be run."""
+        where = self.pictures, self.scan, self.folder
+        passes = (job.sources for job in self._passes())
+        times = [_timed(own, *where) if own[1:] else own[0].milliseconds(*where) for own in passes]
+        return None if None in times else sum(times)
+
     def stage(self) -> Stage:
         """Return where the boxes of one pass of models are kept."""
         folder = _folder_of(self.sources, self.scan, self.folder)
@@ -278,16 +285,7 @@ class ModelSource(BoxSource):
         return [BoxSet(seen, boxes[boxes["model"] == n]) for n in range(len(job.sources))]
 
     def milliseconds(self, pictures: Sequence[Picture], scan: Scan, folder: Path) -> float:
-        def measure(sample: Sequence[Picture]) -> Arrays:
-            frames = [frame for _, frame, _ in decode(sample)]
-            seconds = seconds_of(lambda: [self.find([self], frame, scan) for frame in frames])
-            return {"milliseconds": np.array(1000 * seconds / max(1, len(frames)))}
-
-        units = picture_units(pictures[:: math.ceil(len(pictures) / 4)])
-        place = _folder_of([self], scan, folder) / "times"
-        with Stage("time", place, None, noun=noun_for(pictures)) as stage:
-            times = [part["milliseconds"] for part in stage.map(measure, units)]
-        return float(np.average(times, weights=[len(unit.items) for unit in units]))
+        return _timed([self], pictures, scan, folder)
 
     def forget_if_changed(self, folder: Path, scan: Scan) -> None:
         """Delete earlier predictions, unless it gives the same boxes on a few of their pictures."""
@@ -308,6 +306,21 @@ class ModelSource(BoxSource):
 
 def _folder_of(models: Sequence[ModelSource], scan: Scan, folder: Path) -> Path:
     return folder / fingerprint(code_version(), [model.cache_key(scan) for model in models])
+
+
+def _timed(
+    models: Sequence[ModelSource], pictures: Sequence[Picture], scan: Scan, folder: Path
+) -> float:
+    def measure(sample: Sequence[Picture]) -> Arrays:
+        frames = [frame for _, frame, _ in decode(sample)]
+        seconds = seconds_of(lambda: [models[0].find(models, frame, scan) for frame in frames])
+        return {"milliseconds": np.array(1000 * seconds / max(1, len(frames)))}
+
+    units = picture_units(pictures[:: math.ceil(len(pictures) / 4)])
+    place = _folder_of(models, scan, folder) / "times"
+    with Stage("time", place, None, noun=noun_for(pictures)) as stage:
+        times = [part["milliseconds"] for part in stage.map(measure, units)]
+    return float(np.average(times, weights=[len(unit.items) for unit in units]))
 
 
 def _predict_batch(models: Sequence[ModelSource], scan: Scan, batch: Sequence[Picture]) -> Arrays:
