@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,7 @@ from dkt.detect.relatives import relatives_of, signatures_of
 from dkt.detect.selection import Selection, select
 from dkt.detect.splits import apart_from, assign_folds
 from dkt.detect.thresholds import FOLDS, Threshold, cross_validate, without_labels
+from dkt.detect.tracks import follow
 from dkt.io.annotations.box_set import BoxSet, concatenate
 from dkt.io.pictures import Picture
 from dkt.runtime.plan import Plan
@@ -141,11 +143,13 @@ class Apprenticeship:
         found: BoxSet,
         on_labelled: BoxSet | None,
         fallback: float | None = None,
+        pool: Sequence[Picture] = (),
     ) -> tuple[Threshold, Selection]:
         """Choose a threshold, and what to add of the boxes `found`. Labelled pictures get none.
 
         The threshold is the one given, or that of best cross-validated F1 `on_labelled`, or else
-        `fallback`, which by default suits the mentor's scores.
+        `fallback`, which by default suits the mentor's scores. For a network, boxes in clips are
+        first mended from their neighbours, and carried to nearby frames of the `pool`.
         """
         options, labels = self.options, self.labels[label]
         has_scores = found.boxes["score"].notna().any()
@@ -159,10 +163,11 @@ class Apprenticeship:
             threshold = Threshold(fallback)
             if has_scores:
                 logger.info(_NO_LABELS, label, fallback)
+        if options.kinds[0] == "neural":
+            found = follow(found, threshold.score, pool or found.pictures, self.folder / "tracks")
         unlabelled, folder = apart_from(found, labels.pictures), self.folder / "patches"
-        chosen = select(
-            unlabelled, threshold.score, folder, most=options.max_added, thin=not options.paper
-        )
+        thin = not (options.paper or options.kinds[0] == "neural")
+        chosen = select(unlabelled, threshold.score, folder, most=options.max_added, thin=thin)
         message = f"{label}: {len(chosen.added):,} boxes are added"
         if has_scores:
             message += f", of {chosen.passing:,} that score {threshold.score:.2f} or more"
@@ -173,25 +178,35 @@ class Apprenticeship:
         self, kind: str, extensions: Mapping[str, BoxSet] | None = None, *, anew: bool = False
     ) -> list[Plan]:
         """Return what `train` has still to do, or would have to do `anew`."""
-        examples, folder = self._examples(extensions), None if anew else self.folder / "models"
-        return trainer_of(kind).plan(examples, kind, folder=folder, seed=self.options.seed)
+        settings = self._settings(kind) | ({"folder": None} if anew else {})
+        return trainer_of(kind).plan(self._examples(kind, extensions), kind, **settings)
 
     def train(self, kind: str, extensions: Mapping[str, BoxSet] | None = None) -> Detector:
         """Train all classes on their labelled sets, and on the `extensions` S_e that they have."""
-        examples, folder = self._examples(extensions), self.folder / "models"
-        detector = trainer_of(kind).fit(examples, kind, folder=folder, seed=self.options.seed)
+        examples = self._examples(kind, extensions)
+        detector = trainer_of(kind).fit(examples, kind, **self._settings(kind))
         height = self.options.min_size
         return detector if height is None else detector.from_height(height)
 
-    def _examples(self, extensions: Mapping[str, BoxSet] | None) -> dict[str, BoxSet]:
+    def _settings(self, kind: str) -> dict[str, Any]:
+        options = self.options
+        own = {"backbone": options.backbone, "epochs": options.epochs, "groups": options.grouping}
+        common = {"folder": self.folder / "models", "seed": options.seed}
+        return common | own if kind == "neural" else common
+
+    def _examples(self, kind: str, extensions: Mapping[str, BoxSet] | None) -> dict[str, BoxSet]:
+        """A network learns from all that the mentor saw; HOG from the pictures with examples."""
         examples = dict(self.labels)
         for label, added in (extensions or {}).items():
-            if added.boxes.empty and examples[label].boxes.empty:
+            if added.boxes["ignore"].all() and examples[label].boxes.empty:
                 raise InputError(
                     f"{label}: none of the mentor's boxes is added, and there are no labels. "
                     "Lower --threshold, or set --min-size for small objects."
                 )
-            examples[label] = concatenate([examples[label], added, self._covers(label, added)])
+            if kind != "neural":
+                added = added.take(np.unique(added.boxes["picture"][~added.boxes["ignore"]]))
+                added = concatenate([added, self._covers(label, added)])
+            examples[label] = concatenate([examples[label], added])
         return examples
 
     def _covers(self, label: str, extension: BoxSet) -> BoxSet:

@@ -4,7 +4,8 @@ import math
 import os
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
@@ -17,17 +18,22 @@ from PIL import Image
 from dkt.core.boxes import CORNERS, clip
 from dkt.core.errors import InputError
 from dkt.core.keys import fingerprint
-from dkt.core.text import safe_name, some
+from dkt.core.text import choices, fold, safe_name, some
 from dkt.detect.kinds import KINDS, module_of
-from dkt.io.output import check_output, format_name, set_aside, store_attrs, work_folder
+from dkt.io.output import check_output, format_name, set_aside, staged, store_attrs, work_folder
 from dkt.io.paths import stamp
-from dkt.store.format import Format, check_root, damaged, write_model
+from dkt.store.format import Format, check_root, damaged, reading, write_model
 
 if TYPE_CHECKING:
     from dkt.io.annotations.box_set import BoxSet
 
 DETECTOR = Format("dkt-detector", 1)
 """One class's store. With the attribute ``labels``, a folder that holds one for each of those."""
+
+MOST_PIXELS = 400_000_000
+"""The largest that a picture may be at the scale at which it is scanned."""
+
+_MARKS = 40  # a fifth of the boxes holds one of them in all but 1 case of 7,000
 
 
 class _ScoredBoxes(NamedTuple):
@@ -61,6 +67,7 @@ class Detections(_ScoredBoxes):
         return f"{super().__repr__()[:-1]}, labels={self.labels!r})"
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Detector(ABC):
     """A trained detector of one or more classes, as `dkt.load` returns it.
 
@@ -78,6 +85,9 @@ class Detector(ABC):
     >>> dkt.load("person").label
     'person'
     """
+
+    models: tuple[Any, ...]
+    """What the kind has for each class, with its label, threshold, min_size and training."""
 
     lowest_score: ClassVar[float]
     """A threshold that gives whole precision-recall curves."""
@@ -105,9 +115,9 @@ class Detector(ABC):
         return self.labels[0]
 
     @property
-    @abstractmethod
     def thresholds(self) -> dict[str, float]:
         """For each class, the score from which `detect` reports a box unless told otherwise."""
+        return {model.label: model.threshold for model in self.models}
 
     @property
     def threshold(self) -> float:
@@ -120,23 +130,30 @@ class Detector(ABC):
         """The ``--kind`` that it was trained as, such as "template"."""
 
     @property
-    @abstractmethod
     def min_size(self) -> float:
-        """The height in pixels of the smallest box that `detect` reports by default."""
+        """The height in pixels of the smallest objects that `detect` looks for by default."""
+        return min(model.min_size for model in self.models)
 
     @property
-    @abstractmethod
     def training(self) -> Mapping[str, Any]:
         """Settings and counts, such as ``boxes_used``; with several classes, those of each."""
+        if len(self.models) == 1:
+            return self.models[0].training
+        return {model.label: model.training for model in self.models}
 
     @property
     @abstractmethod
     def fingerprint(self) -> str:
         """A digest of all that decides the boxes and their scores."""
 
-    @abstractmethod
     def of_class(self, *names: str) -> Self:
         """Return a detector of one of the classes, or of some."""
+        for name in names:
+            if fold(name) not in map(fold, self.labels):
+                known = choices(name, self.labels)
+                raise InputError(f"The detector has no class {name!r}. Its classes are: {known}.")
+        models = (model for model in self.models if fold(model.label) in map(fold, names))
+        return replace(self, models=tuple(models))
 
     @abstractmethod
     def from_height(self, height: float) -> Self:
@@ -165,20 +182,21 @@ class Detector(ABC):
             The lowest score to report; by default each class's own.
         min_size, max_size : float, optional
             The heights in pixels of the objects to look for. The frame is enlarged as far as
-            `min_size` needs, and doubling `min_size` makes the search four times as fast.
+            `min_size` needs. Doubling `min_size` makes a HOG model four times as fast.
         region : x1, y1, x2, y2, optional
             Look only here. Boxes are still in the whole frame's coordinates.
         fast : bool
             Trade a little accuracy for speed: templates scan every other level, and part models
-            try their parts only where the root leaves a chance.
+            try their parts only where the root leaves a chance. Networks have one speed.
         """
         if channels not in ("rgb", "bgr"):
             raise InputError(f"channels is {channels!r}. Give 'rgb' or 'bgr'.")
         _check_sizes(min_size, max_size)
-        picture, corner = _crop(_colours(frame), region)
+        picture, corner = _crop(pixels := _colours(frame), region)
         (found,) = self._find(
             [self],
             picture,
+            frame_area=math.prod(pixels.shape[:2]),
             bgr=channels == "bgr",
             threshold=threshold,
             min_size=min_size,
@@ -207,12 +225,32 @@ class Detector(ABC):
         for stale in set(earlier) - set(stores.values()):
             shutil.rmtree(stale) if overwrite else set_aside(stale, work=work_folder(path))
 
+    def export(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write a neural detector as one ONNX file, which needs only onnxruntime.
+
+        It takes ``image``, RGB ``uint8[height, width, 3]``, and gives the ``boxes`` and ``scores``
+        of `detect`, with ``labels`` as places in the JSON list under the metadata key ``classes``.
+        """
+        content = self.to_onnx()
+        with staged(path, overwrite=overwrite) as target:
+            target.write_bytes(content)
+
+    def to_onnx(self) -> bytes:
+        """Return the file that `export` writes."""
+        raise InputError(
+            f"A {self.kind} detector has no ONNX form. Train one with --kind neural, or run this "
+            "one with dkt.load."
+        )
+
     @classmethod
     @abstractmethod
     def _find(
         cls, several: Sequence[Self], picture: np.ndarray, **options: Any
     ) -> list[Detections]:
-        """Run detectors of this type on ``uint8[height, width, 3]``, with checked options."""
+        """Run detectors of this type on ``uint8[height, width, 3]``, with checked options.
+
+        Among them, `frame_area` is that of the frame from which the picture was cut.
+        """
 
     @abstractmethod
     def _datasets(self) -> dict[str, xr.Dataset]:
@@ -233,6 +271,16 @@ def detect_all(detectors: Sequence[Detector], rgb: np.ndarray, **options: Any) -
     return [found[id(detector)] for detector in detectors]
 
 
+def ranked(several: Sequence[Detections]) -> Detections:
+    """Join the detections of several classes, best first."""
+    if len(several) == 1:
+        return several[0]
+    columns = zip(*((each.boxes, each.scores, each.labels) for each in several), strict=True)
+    boxes, scores, labels = map(np.concatenate, columns)
+    order = np.argsort(-scores, kind="stable")
+    return Detections(boxes[order], scores[order], labels[order])
+
+
 def load_detector(path: str | os.PathLike[str]) -> Detector:
     """Read a stored detector, or a folder of them as one detector of all their classes."""
     stores = _stores_of(Path(path))
@@ -243,6 +291,18 @@ def load_detector(path: str | os.PathLike[str]) -> Detector:
             "Upgrade dkt, or give one class's folder."
         )
     return module_of(kinds[0], "detector").read(stores)
+
+
+def read_arrays(store: Path, names: Iterable[str]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Return one class's attributes and arrays. Zarr alone reads them, as xarray imports Dask."""
+    attrs, arrays = DETECTOR.check(store), {}
+    with reading(store):
+        for name in names:
+            array = zarr.open_array(store / name, mode="r")
+            if array.size and array.nchunks_initialized < array.nchunks:
+                raise damaged(store, f"a chunk of {name} is missing")
+            arrays[name] = np.asarray(array[...])
+    return attrs, arrays
 
 
 def is_detector(path: str | os.PathLike[str]) -> bool:
@@ -278,6 +338,11 @@ def marks_of(labels: "BoxSet") -> list[str]:
     files = {n: (Path(p.source).name, stamp(p.source)[:1], p.frame) for n, p in pictures.items()}
     boxes = zip(real["picture"], real[CORNERS].to_numpy().round().tolist(), strict=True)
     return sorted(fingerprint(files[place], box)[:10] for place, box in boxes)
+
+
+def kept_marks(labels: "BoxSet") -> str:
+    """Return the marks that a model which learnt from `labels` keeps."""
+    return " ".join(marks_of(labels)[:_MARKS])
 
 
 def _stores_of(path: Path) -> list[Path]:

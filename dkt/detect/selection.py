@@ -47,14 +47,13 @@ class Selection:
         return BoxSet(self.found.pictures, self.found.boxes.iloc[self.added], self.found.declared)
 
     def extension(self, count: int | None = None) -> BoxSet:
-        """Return the pictures of the first `count` added boxes, for training.
+        """Return all the pictures for training, with the first `count` added boxes as examples.
 
-        Their other boxes are ignored, so that a repeat or a doubtful object is no negative.
+        The other boxes are ignored, so that a repeat or a doubtful object is no negative.
         """
         boxes = self.found.boxes.assign(ignore=True)
         boxes.loc[self.added[:count], "ignore"] = False
-        shown = np.unique(boxes["picture"][~boxes["ignore"]])
-        return BoxSet(self.found.pictures, boxes, self.found.declared).take(shown)
+        return BoxSet(self.found.pictures, boxes, self.found.declared)
 
 
 def select(found: BoxSet, threshold: float, folder: Path, *, most: int, thin: bool) -> Selection:

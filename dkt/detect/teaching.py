@@ -50,7 +50,9 @@ def ask_mentors(
         miner = method
         if is_neural and label in own and method.options.threshold is None:
             miner = replace(method, options=replace(method.options, threshold=own[label].threshold))
-        threshold, selection = miner.mine(label, mentor, boxes, on_labelled.get(label))
+        threshold, selection = miner.mine(
+            label, mentor, boxes, on_labelled.get(label), pool=pools[label]
+        )
         results.append(ClassResult(label, mentor, threshold, selection, own.get(label)))
     return results
 
@@ -79,11 +81,13 @@ def train_apprentices(method: Apprenticeship, results: Sequence[ClassResult]) ->
             own = detector.of_class(result.label)
             result.detectors.append(TrainedDetector(own, "apprentice", added=count, listed=False))
 
-    # All look for the same sizes, so that a gain never comes from the scale range alone.
+    # HOG models all look for the same sizes, so that no gain comes from the scale range alone.
     for result in results:
-        height = min(each.detector.min_size for each in result.detectors if each.listed)
+        hogs = [each for each in result.detectors if each.detector.kind != "neural"]
+        height = min((each.detector.min_size for each in hogs if each.listed), default=0)
         result.detectors = [
-            each._replace(detector=each.detector.from_height(height)) for each in result.detectors
+            each._replace(detector=each.detector.from_height(height)) if each in hogs else each
+            for each in result.detectors
         ]
 
 

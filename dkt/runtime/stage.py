@@ -189,6 +189,10 @@ class Stage:
         record_left_out(part.left_out)
         return part.arrays
 
+    def expect(self, total: int) -> None:
+        """Change how many the stage's steps will count."""
+        self._progress.total = total
+
     def skip(self, count: int) -> None:
         """Count the steps that a saved checkpoint makes needless as done."""
         self._progress.advance(count, reused=True)

@@ -24,8 +24,8 @@ def test_boxes_are_added_in_order_of_score_and_those_without_one_always(tmp_path
 
 def test_what_is_not_yet_added_or_doubtful_is_no_background(tmp_path):
     extension = ranked(tmp_path).extension(2)
-    assert [picture.name for picture in extension.pictures] == ["a", "b"]
-    assert extension.boxes.query("ignore")["score"].tolist() == [0.6, 0.2]
+    assert [picture.name for picture in extension.pictures] == [*"abcd"]
+    assert extension.boxes.query("ignore")["score"].tolist() == [0.6, 0.4, 0.3, 0.2]
 
 
 def test_a_parked_object_counts_once(tmp_path):

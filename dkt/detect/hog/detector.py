@@ -10,22 +10,18 @@ from typing import Any, Self
 
 import numpy as np
 import xarray as xr
-import zarr
 
 from dkt.core.boxes import areas, clip
 from dkt.core.errors import InputError
 from dkt.core.keys import fingerprint
-from dkt.core.text import choices, fold
 from dkt.detect.hog.component import VARIABLES, Component, stack, unstack
 from dkt.detect.hog.filters import suppress
 from dkt.detect.hog.pyramid import OCTAVE, coarsest_level, level_of, pack, pyramid, scale_of
-from dkt.detect.model import DETECTOR, Detections, Detector
-from dkt.store.format import damaged, reading
+from dkt.detect.model import MOST_PIXELS, Detections, Detector, ranked, read_arrays
+from dkt.store.format import reading
 
 LOWEST_SCORE = -1.1
 """A threshold for whole precision-recall curves; training pushes the background below -1."""
-MOST_PIXELS = 400_000_000
-"""The largest that a picture may be at the finest level scanned."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -109,34 +105,12 @@ class HogDetector(Detector):
         return cls((ClassModel(label, tuple(components), *more, **named),))
 
     @property
-    def thresholds(self) -> dict[str, float]:
-        return {model.label: model.threshold for model in self.models}
-
-    @property
     def kind(self) -> str:
         return "+".join(dict.fromkeys(model.kind for model in self.models))
 
     @property
-    def min_size(self) -> float:
-        return min(model.min_size for model in self.models)
-
-    @property
-    def training(self) -> Mapping[str, Any]:
-        if len(self.models) == 1:
-            return self.models[0].training
-        return {model.label: model.training for model in self.models}
-
-    @property
     def fingerprint(self) -> str:
         return fingerprint([model.fingerprint for model in self.models])
-
-    def of_class(self, *names: str) -> Self:
-        for name in names:
-            if fold(name) not in map(fold, self.labels):
-                known = choices(name, self.labels)
-                raise InputError(f"The detector has no class {name!r}. Its classes are: {known}.")
-        models = (model for model in self.models if fold(model.label) in map(fold, names))
-        return replace(self, models=tuple(models))
 
     def from_height(self, height: float) -> Self:
         models = (
@@ -163,7 +137,7 @@ class HogDetector(Detector):
 
     @classmethod
     def _find(
-        cls, several: Sequence[Self], picture: np.ndarray, **options: Any
+        cls, several: Sequence[Self], picture: np.ndarray, frame_area: int = 0, **options: Any
     ) -> list[Detections]:
         return detect_together(several, picture, **options)
 
@@ -222,7 +196,7 @@ def detect_together(
         _peaks(clip(np.concatenate(corners), width, height), np.concatenate(own), model.label)
         for corners, own, model in zip(boxes, scores, models, strict=True)
     )
-    return [_ranked(list(islice(found, len(detector.models)))) for detector in detectors]
+    return [ranked(list(islice(found, len(detector.models)))) for detector in detectors]
 
 
 def _plan(
@@ -255,23 +229,7 @@ def _peaks(boxes: np.ndarray, scores: np.ndarray, label: str) -> Detections:
     )
 
 
-def _ranked(several: Sequence[Detections]) -> Detections:
-    """Join the detections of several classes, best first."""
-    if len(several) == 1:
-        return several[0]
-    columns = zip(*((each.boxes, each.scores, each.labels) for each in several), strict=True)
-    boxes, scores, labels = map(np.concatenate, columns)
-    order = np.argsort(-scores, kind="stable")
-    return Detections(boxes[order], scores[order], labels[order])
-
-
 def _read_model(store: Path) -> ClassModel:
-    """Read with Zarr alone, since xarray would import Dask."""
-    attrs, arrays = DETECTOR.check(store), {}
+    attrs, arrays = read_arrays(store, VARIABLES)
     with reading(store):
-        for name in VARIABLES:
-            array = zarr.open_array(store / name, mode="r")
-            if array.size and array.nchunks_initialized < array.nchunks:
-                raise damaged(store, f"a chunk of {name} is missing")
-            arrays[name] = np.asarray(array[...])
         return ClassModel.from_stored(arrays, attrs)

@@ -34,7 +34,7 @@ from dkt.detect.hog.mining import (
 from dkt.detect.hog.pyramid import scale_of
 from dkt.detect.hog.shapes import blank_views, finest_level, orient, with_parts
 from dkt.detect.hog.solver import Cache, fit_view, held_out_scores, svm_cost
-from dkt.detect.model import marks_of
+from dkt.detect.model import kept_marks
 from dkt.io.annotations.box_set import BoxSet
 from dkt.io.paths import stamp
 from dkt.runtime.checkpoint import Arrays
@@ -52,7 +52,6 @@ _MOST_PASSES = 4
 CACHE_BYTES = 2**28
 """What the examples of all views may take between rounds."""
 _NEGATIVES_A_ROUND = 6000
-_MARKS = 40  # a fifth of the boxes holds one of them in all but 1 case of 7,000
 
 Batches = Sequence[Sequence[Scene]]
 
@@ -191,7 +190,7 @@ class State:
 def fit(
     examples: Mapping[str, BoxSet], kind: str, *, folder: Path | None = None, seed: int = 0
 ) -> HogDetector:
-    """Train a model of each class, as `Trainer.fit` describes."""
+    """Train a model of each class, as `Trainer.fit` describes. No cluster changes the result."""
     with ExitStack() as exits:
         folder = folder or Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="dkt-")))
         models = (_fit_class(boxes, label, kind, folder, seed) for label, boxes in examples.items())
@@ -219,7 +218,7 @@ def _fit_class(boxes: BoxSet, label: str, kind: str, folder: Path, seed: int) ->
         model = _finish(_run_rounds(stage, state, schedule, label), scenes, label, seed)
         stage.clear()
         attrs = model.attrs
-        attrs["training"]["marks"] = " ".join(marks_of(boxes)[:_MARKS])
+        attrs["training"]["marks"] = kept_marks(boxes)
         return stack(model.components) | {"attrs": np.array(json.dumps(attrs))}
 
     with _stage(scenes, label, kind, folder, seed, schedule.expected_pictures) as stage:

@@ -1,0 +1,1 @@
+"""The neural detector: one small anchor-free network for all classes. Only training needs torch."""

@@ -1,0 +1,296 @@
+"""Training a network, in rounds.
+
+In each round every worker takes steps of its own from the same weights, and the driver averages
+what comes back and keeps a checkpoint. The rate of learning stays level while held-out pictures
+show gains, and then falls to nothing.
+"""
+
+import json
+import math
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from distributed import KilledWorker
+
+from dkt.core.boxes import CORNERS, EVERYWHERE, areas
+from dkt.core.errors import InputError, collecting_left_out, record_left_out
+from dkt.core.keys import fingerprint
+from dkt.core.text import some
+from dkt.detect.model import kept_marks
+from dkt.detect.neural.crops import TILES_A_CROP, chances
+from dkt.detect.neural.detector import ClassModel, Graph, NeuralDetector
+from dkt.detect.neural.held_out import hold_out, judge
+from dkt.detect.neural.schedule import BATCH, LEAST_BATCH, Leg, Schedule, ending
+from dkt.detect.neural.tiles import Sizes, Tile, cut_tiles
+from dkt.detect.splits import Groups
+from dkt.detect.units import noun_for, picture_units, stable_batches
+from dkt.io.annotations.box_set import BoxSet, concatenate
+from dkt.io.paths import stamp
+from dkt.networks.originals import loading
+from dkt.runtime.checkpoint import Arrays
+from dkt.runtime.dispatch import dispatch
+from dkt.runtime.plan import Plan, seconds_of
+from dkt.runtime.stage import Stage
+from dkt.runtime.workers import cluster_resources, current_client
+
+BACKBONE = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
+
+_AVERAGED = 0.1  # the last share of training so far, over which the model's weights are averaged
+_CURVE, _MOST_POINTS = ("epoch", "loss", "held_out_ap"), 200
+_TASK_BYTES, _BYTES_A_PIXEL = 500 * 2**20, 250  # torch, and a batch with its gradients
+_JPEG_BYTES = 0.6  # of a tile, for each pixel at the network's scale
+
+
+def plan(
+    examples: Mapping[str, BoxSet], kind: str, *, folder: Path | None = None, **settings: Any
+) -> list[Plan]:
+    """Return what `fit` has still to do, if it does not stop early."""
+    training, state = Training(examples, **settings), None
+    pictures, sizes = training.examples.pictures, training.sizes
+    schedule = Schedule.of(len(pictures) * sizes.tiles_a_picture, training.epochs)
+    if folder:
+        with collecting_left_out():
+            if (stage := training.stage(folder)).saved("model"):
+                return []
+        state = _checkpoint(stage, schedule)
+    rounds = int(state["end"] - state["round"]) if state else schedule.rounds
+    leg, crops = (
+        schedule.leg(0, schedule.rounds, cluster_resources().workers),
+        rounds * schedule.crops,
+    )
+    memory = _TASK_BYTES + leg.batch * sizes.crop**2 * _BYTES_A_PIXEL
+    disk = int(len(pictures) * sizes.side**2 * _JPEG_BYTES)
+    estimate = partial(training.seconds, crops)
+    tasks, decoded = len(stable_batches(pictures)), int(12 * sizes.area)
+    return [
+        Plan("cut tiles", len(pictures), noun_for(pictures), tasks, decoded),
+        Plan("train", crops, "crops", rounds * leg.replicas, memory, 0, estimate, scratch=disk),
+    ]
+
+
+def fit(
+    examples: Mapping[str, BoxSet], kind: str, *, folder: Path | None = None, **settings: Any
+) -> NeuralDetector:
+    """Train one network for all the classes. The `settings` are those of `Training`."""
+    training = Training(examples, **settings)
+    with ExitStack() as exits:
+        folder = folder or Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="dkt-")))
+        stage = training.stage(folder)
+        stored = stage.saved("model") or training.run(stage)
+    shared = {"graph": Graph(stored["onnx"].tobytes(), len(examples))}
+    shared |= {"scale": training.sizes.scale, "area": training.sizes.area}
+    records = json.loads(str(stored["classes"]))
+    return NeuralDetector(tuple(ClassModel(**shared | record) for record in records))
+
+
+@dataclass
+class Training:
+    """What a network is to learn: each class's boxes are `given`, as `Trainer` describes."""
+
+    given: Mapping[str, BoxSet]
+    seed: int = 0
+    backbone: str | None = None
+    epochs: int | None = None
+    groups: Groups = field(default_factory=dict)
+
+    @cached_property
+    def examples(self) -> BoxSet:
+        """All boxes on all pictures. A picture that a class's set lacks says nothing of it."""
+        sets = {name: boxes.of_class(name, required=False) for name, boxes in self.given.items()}
+        every = concatenate([*sets.values()])
+        table = every.boxes[areas(every.boxes[CORNERS].to_numpy()) > 0]
+        tables = [table := table.assign(ignore=table["ignore"] | table["crowd"])]
+        if lacking := sets.keys() - set(table["label"][~table["ignore"]]):
+            raise InputError(
+                f"Every box of {some(sorted(lacking))} is marked difficult or ignored, or has no "
+                "area. Give some boxes to learn from."
+            )
+        for name, boxes in sets.items():
+            known = {picture.place for picture in boxes.pictures}
+            places = [n for n, picture in enumerate(every.pictures) if picture.place not in known]
+            cover = {"label": name, "ignore": True, **dict(zip(CORNERS, EVERYWHERE, strict=True))}
+            tables.append(BoxSet((), pd.DataFrame({"picture": places, **cover})).boxes)
+        return BoxSet(every.pictures, pd.concat(tables), tuple(sets), bursts=every.bursts)
+
+    @cached_property
+    def sizes(self) -> Sizes:
+        """The scale and the crops that suit the objects."""
+        return Sizes.for_objects(self.examples)
+
+    def stage(self, folder: Path) -> Stage:
+        """Return where its checkpoints and its model are kept."""
+        home = Path((self.backbone or BACKBONE).removeprefix("hf:")).expanduser()
+        backbone = home, [stamp(file) for file in sorted(home.glob("*"))]
+        pictures = [unit.identity for unit in picture_units(self.examples.pictures)]
+        boxes = self.examples.declared, pd.util.hash_pandas_object(self.examples.boxes).to_numpy()
+        key = fingerprint(backbone, pictures, boxes, self.epochs, self.seed, self.groups)
+        return Stage("train", folder / f"neural-{key[:16]}", key, noun="crops")
+
+    def seconds(self, crops: int) -> float:
+        """Return the processor time for so many crops, from a few steps."""
+        sure = self.examples.boxes.query("~ignore")
+        sample = self.examples.take(sure["picture"].unique()[:LEAST_BATCH])
+        leg = Leg(1, 1, LEAST_BATCH, np.zeros(3), 0.5)
+        with tempfile.TemporaryDirectory(prefix="dkt-") as folder, collecting_left_out():
+            tiles = cut_tiles(sample, self.sizes.scale, Path(folder))
+            (share,) = self._shares(tiles, leg)
+            seconds = seconds_of(partial(_replica().learn, *self._start(tiles), share))
+        return seconds * crops / (len(leg.rates) * leg.batch)
+
+    def run(self, stage: Stage) -> Arrays:
+        """Train from the last checkpoint on, and return the model as it is kept."""
+        _replica()  # a missing library shows before any work is done
+        work = stage.folder / "pictures"
+        with collecting_left_out() as left_out:
+            every = cut_tiles(self.examples, self.sizes.scale, work)
+            tiles, held = hold_out(
+                every, self.examples, self.groups, self.seed, work / "signatures"
+            )
+        record_left_out(left_out)
+        learnt = {number for tile in tiles for number in tile.objects.classes[tile.objects.sure]}
+        if lacking := [name for number, name in enumerate(self.given) if number not in learnt]:
+            raise InputError(
+                f"No box of {some(lacking)} lies inside a picture that can be read. Check the "
+                "pictures, and the boxes' units."
+            )
+        schedule, (network, state) = Schedule.of(len(every), self.epochs), self._start(tiles)
+        counts = {"round": np.array(0), "end": np.array(schedule.rounds), "steps": np.array(0)}
+        state |= {"average": state["weights"], "curve": np.empty((0, len(_CURVE))), **counts}
+
+        def finish() -> dict[str, Any]:
+            record_left_out(left_out)  # so that the model lapses once they can be read
+            return self._finish(network, state, tiles, held)
+
+        with stage:
+            state = _checkpoint(stage, schedule) or state
+            stage.skip(int(state["round"]) * schedule.crops)
+            while (done := int(state["round"])) < (end := int(state["end"])):
+                stage.expect(end * schedule.crops)
+                leg = schedule.leg(done, end, cluster_resources().workers)
+                advance = partial(self._advance, network, state, schedule, leg, tiles, held)
+                state = stage.step(leg.until, advance, count=(leg.until - done) * schedule.crops)
+                stage.drop(done)
+                latest = pd.DataFrame(state["curve"], columns=_CURVE).ffill().iloc[-1]
+                stage.report(**latest.dropna().to_dict())
+            stored = stage.step("model", finish, count=0)
+            stage.drop(end)
+            shutil.rmtree(work)
+        return stored
+
+    def _start(self, tiles: Sequence[Tile]) -> tuple[Any, Arrays]:
+        name, sample = self.backbone or BACKBONE, tiles[:: math.ceil(len(tiles) / BATCH)]
+        with loading(f"The backbone {name}"):
+            return _replica().start(name, len(self.given), sample, self.seed)
+
+    def _shares(self, tiles: Sequence[Tile], leg: Leg, steps: int = 0) -> list[Any]:
+        """Draw each worker's tiles."""
+        rng = np.random.default_rng([self.seed, leg.until])
+        shape = leg.replicas, len(leg.rates) * leg.batch * TILES_A_CROP
+        draws = zip(
+            rng.choice(len(tiles), shape, p=chances(tiles)), rng.spawn(shape[0]), strict=True
+        )
+        share = partial(_replica().Share, leg, self.sizes.crop, steps)
+        return [share([tiles[n] for n in drawn], own) for drawn, own in draws]
+
+    def _advance(
+        self,
+        network: Any,
+        state: Arrays,
+        schedule: Schedule,
+        leg: Leg,
+        tiles: Sequence[Tile],
+        held: Sequence[Tile],
+    ) -> dict[str, Any]:
+        """Return the state after a leg."""
+        done, steps, sums = int(state["round"]), int(state["steps"]), dict[str, Any]()
+        needed = {name: state[name] for name in ("weights", "momentum", "variance", "sizes")}
+        learn = partial(_replica().learn, network, needed)
+        for _, result in _on_workers("train", learn, self._shares(tiles, leg, steps)):
+            sums = {name: sums.get(name, 0) + np.float64(x) for name, x in result.items()}
+        new = {name: np.float32(total / leg.replicas) for name, total in sums.items()}
+        if not np.isfinite(new["weights"]).all():
+            raise InputError("Training has diverged. Try another --backbone, or another --seed.")
+        fresh = min(1, (leg.until - done) / (_AVERAGED * leg.until))
+        average, figure = state["average"] + fresh * (new["weights"] - state["average"]), math.nan
+        if held and schedule.is_checked(done, leg.until):
+            figure = self._judge(network, average, held)[["ap50", "ap75"]].mean().mean()
+        epoch = leg.until * schedule.crops / schedule.epoch
+        curve = np.vstack([state["curve"], [epoch, new.pop("loss"), figure]])
+        end = ending(curve[np.isfinite(curve[:, 2]), 2].tolist(), leg.until, int(state["end"]))
+        counts = {"round": leg.until, "end": end, "steps": steps + len(leg.rates)}
+        return state | new | {"average": average, "curve": curve} | counts
+
+    def _judge(self, network: Any, weights: np.ndarray, held: Sequence[Tile]) -> pd.DataFrame:
+        count = min(cluster_resources().workers, math.ceil(len(held) / BATCH))
+        parts = [held[n::count] for n in range(count)]
+        answers = dict(_on_workers("check", partial(_replica().answer, network, weights), parts))
+        found = [answer for n in range(count) for answer in answers[n]]
+        return judge(found, [tile for part in parts for tile in part], len(self.given))
+
+    def _finish(
+        self, network: Any, state: Arrays, tiles: Sequence[Tile], held: Sequence[Tile]
+    ) -> dict[str, Any]:
+        curve = [dict(zip(_CURVE, map(_figure, row), strict=True)) for row in state["curve"]]
+        step = math.ceil(len(curve) / _MOST_POINTS)
+        shared = {
+            "seed": self.seed,
+            "backbone": Path((self.backbone or BACKBONE).removeprefix("hf:")).name,
+            "input_size": round(self.sizes.side),
+            "epochs": curve[-1]["epoch"],
+            "held_out": len({tile.picture for tile in held}),
+            "curve": [row for n, row in enumerate(curve, 1) if row["held_out_ap"] or not n % step],
+        }
+        learnt = self.examples.take(sorted({tile.picture for tile in tiles})).boxes.query("~ignore")
+        figures, records = self._judge(network, state["average"], held), []
+        for number, (label, boxes) in enumerate(self.given.items()):
+            training = shared | {
+                "pictures": len(boxes.pictures),
+                "boxes_given": int(np.sum(~boxes.boxes["ignore"])),
+                "boxes_used": int(np.sum(learnt["label"] == label)),
+                "held_out_ap": _figure(figures["ap50"][number]),
+                "marks": kept_marks(boxes),
+            }
+            threshold = _figure(figures["threshold"][number])
+            records.append(
+                {"label": label, "number": number, "threshold": threshold, "training": training}
+            )
+        content = _replica().to_onnx(network, state["average"])
+        return {"onnx": np.frombuffer(content, np.uint8), "classes": json.dumps(records)}
+
+
+def _replica() -> Any:
+    """Import what needs torch."""
+    with loading("--kind neural"):
+        from dkt.detect.neural import replica
+    return replica
+
+
+def _checkpoint(stage: Stage, schedule: Schedule) -> Arrays | None:
+    """Return the state after the last round that is saved."""
+    return next(filter(None, map(stage.saved, range(schedule.rounds, 0, -1))), None)
+
+
+def _on_workers(
+    name: str, work: Callable[[Any], Any], shares: Sequence[Any]
+) -> Iterator[tuple[int, Any]]:
+    """Yield the number and the result of each share, in any order."""
+    if (client := current_client()) is None:
+        yield from enumerate(map(work, shares))
+        return
+    with closing(dispatch(client, name, work, shares)) as results:
+        for index, result in results:
+            if isinstance(result, KilledWorker):
+                raise result
+            yield index, result
+
+
+def _figure(value: float) -> float | None:
+    return None if math.isnan(value) else round(float(value), 3)
