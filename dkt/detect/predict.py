@@ -12,10 +12,9 @@ import pandas as pd
 
 from dkt.core.errors import InputError, collecting_left_out, counting_left_out, record_left_out
 from dkt.core.keys import fingerprint
-from dkt.core.text import some
 from dkt.detect.counts import count_table
 from dkt.detect.evaluation import as_truth
-from dkt.detect.mentors import MentorLike, assign_mentors, open_mentor
+from dkt.detect.mentors import MentorLike, assign_mentors, check_taught, open_mentor
 from dkt.detect.mentors.base import Prediction
 from dkt.detect.mentors.stored import (
     write_scores,
@@ -88,8 +87,7 @@ class Finder:
             self.sources = open_mentor(model, self.rename, **how)
         else:
             self.sources = assign_mentors([model], names, self.rename, **how)
-            if unknown := set(names).difference(*(each.classes or () for each in self.sources)):
-                raise InputError(f"{model} does not know {some(sorted(unknown))}. Check --class.")
+            check_taught(self.sources, names)
 
     def prediction(self, pictures: Sequence[Picture]) -> Prediction:
         """Return the stage in which it looks at pictures."""

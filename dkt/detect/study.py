@@ -16,7 +16,7 @@ from dkt.core.errors import InputError, counting_left_out, leave_out
 from dkt.core.text import some
 from dkt.detect.apprenticeship import Apprenticeship, Pools
 from dkt.detect.evaluation import as_labels
-from dkt.detect.mentors import Mentors, assign_mentors, pairs_of
+from dkt.detect.mentors import Mentors, assign_mentors, check_taught, pairs_of
 from dkt.detect.mentors.base import BoxSource
 from dkt.detect.mentors.network import NetworkMentor
 from dkt.detect.mentors.stored import EXPORTED_SCORES, Boxes, read_boxes, read_review
@@ -93,10 +93,13 @@ class Study:
         self.mentors = assign_mentors(mentors, self.classes, options.rename, **reading)
         names = {label: mentor.name for mentor in self.mentors for label in mentor.classes or ()}
         self.untaught = [label for label in self.classes if label not in names]
-        if self.untaught and labelled is None:
-            raise InputError(
-                f"Nothing can teach {some(self.untaught)}. Give --labelled or --mentor."
-            )
+        if labelled is None:
+            if not self.mentors:
+                raise InputError(
+                    f"Nothing can teach {some(self.untaught)}. Give --labelled or --mentor, such "
+                    "as --mentor owlvit, which finds a class by its name."
+                )
+            check_taught(self.mentors, self.classes)
         self.budget, self.budgeted = _budget(options, self.mentors, self.classes)
 
         self.expected = Split(NO_BOXES, pictures, NO_BOXES)
