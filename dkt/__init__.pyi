@@ -17,6 +17,7 @@ from .classify.sweeps import sweep_images as sweep_images
 from .classify.train import train_classifier as train_classifier
 from .core.errors import InputError as InputError
 from .detect.evaluation import evaluate_detections as evaluate_detections
+from .detect.export import export_detector as export_detector
 from .detect.mentors.python import Mentor as Mentor
 from .detect.mentors.stored import read_boxes as read_boxes
 from .detect.model import Detector as Detector

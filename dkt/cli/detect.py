@@ -342,6 +342,19 @@ def suggest(
     placement.run(step, show)
 
 
+@app.command()
+def export(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A detector of --kind neural.")],
+    *,
+    out: Out,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a neural detector as one ONNX file, which needs only onnxruntime."""
+    from dkt.detect.export import export_detector
+
+    print(f"The model is in {export_detector(model, out, overwrite=overwrite)}")
+
+
 def _print_predicted(result: "Predicted", out: Path, counts: Path | None) -> None:
     line = f"{result.sure:,} boxes on {len(result.written.pictures):,} pictures are in {out}"
     if len(result.written.boxes) > result.sure:

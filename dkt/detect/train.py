@@ -36,8 +36,9 @@ from dkt.detect.options import (
 )
 from dkt.detect.splits import apart_from
 from dkt.io.annotations.box_set import BoxSet, concatenate
-from dkt.io.output import work_folder
+from dkt.io.output import store_attrs, work_folder
 from dkt.io.paths import Location
+from dkt.io.pictures import Picture, list_frames
 from dkt.runtime.plan import Plan, run_step
 from dkt.runtime.workers import Resources
 from dkt.store.detections import without_replaced
@@ -105,10 +106,10 @@ class Train:
     def run(self) -> Detector:
         added: dict[str, list[BoxSet]] = {}
         for mentor, origin in zip(self.mentors, self.origins, strict=True):
-            again = self.given.predict_labelled(*origin)
+            again, pool = self.given.predict_labelled(*origin), _pool_of(mentor.found)
             for name, found in _by_class(mentor).items():
                 on_labelled = again.get(name) or self._on_labelled(name, found)
-                _, selection = self.method.mine(name, mentor, found, on_labelled)
+                _, selection = self.method.mine(name, mentor, found, on_labelled, pool=pool)
                 added.setdefault(name, []).append(selection.extension())
         extensions = {name: concatenate(sets) for name, sets in added.items()}
         detector = self.method.train(self.options.kinds[0], extensions)
@@ -245,6 +246,22 @@ def _labels_of(name: str, sets: Sequence[BoxSet]) -> BoxSet:
             own = apart_from(boxes.of_class(name, required=False), labels.pictures)
             labels = concatenate([labels, own])
     return labels
+
+
+def _pool_of(found: BoxSet) -> list[Picture]:
+    """Return the frames from which --mentor-images chose a store's, if it did.
+
+    They end at each clip's first and last stored frame, as the rest may have been kept for testing.
+    """
+    settings = store_attrs(Path(found.store)).get("settings", {}) if found.store else {}
+    clips, pool = defaultdict(list), []
+    for picture in found.pictures if "frames" in settings else ():
+        if picture.frame is not None:
+            clips[picture.source, picture.name].append(picture.frame)
+    for clip, numbers in clips.items():
+        span = range(min(numbers), max(numbers) + 1)
+        pool += [p for p in list_frames(*clip)[slice(*settings["frames"])] if p.frame in span]
+    return pool
 
 
 def _by_class(mentor: StoredBoxes) -> dict[str, BoxSet]:

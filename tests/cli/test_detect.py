@@ -1,11 +1,15 @@
 import pandas as pd
 import pytest
+from onnxruntime import InferenceSession
 from typer.testing import CliRunner
 
 from dkt.cli.detect import app
 from dkt.cli.detect_options import frame_range, prompts, renames, score
 from dkt.core.errors import InputError
+from dkt.detect.hog.detector import HogDetector
 from dkt.io.annotations.formats import write_boxes
+from tests.detect.neural.cells import GREEN, cell_detector, painted
+from tests.detect.pictures import random_component
 from tests.detect.signs import signs_in
 
 MENTOR = "tests.detect.signs:find_plates"
@@ -97,3 +101,27 @@ def test_options_are_parsed():
 def test_misspelt_options_are_named(parse, message):
     with pytest.raises(InputError, match=message):
         parse()
+
+
+def test_pictures_are_suggested_and_counted(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("dkt.runtime.connect.Placement.run", lambda _, step, show: show(step.run()))
+    signs_in(tmp_path / "pool", 3, 0)
+    printed = detect("suggest", "pool", "--count", 2, "--model", MENTOR, "--out", "to box")
+    assert printed.startswith("2 pictures, with 2 guessed boxes, are in to box.")
+    assert "Next: dkt detect train --class all --labelled 'to box'" in printed
+    options = "--out", "boxes.csv", "--counts", "counts.csv", "--mentor-images", 2
+    assert detect("predict", MENTOR, "pool", *options).endswith("counts.csv: 2 found, 1 not seen\n")
+
+
+def test_a_network_is_exported_and_a_template_is_not(tmp_path):
+    cell_detector().save(tmp_path / "network")
+    detect("export", tmp_path / "network", "--out", file := tmp_path / "cells.onnx")
+    image = painted((64, 64), (1, 0, GREEN))
+    boxes, labels = InferenceSession(file).run(["boxes", "labels"], {"image": image})
+    assert (boxes.tolist(), labels.tolist()) == ([[0, 32, 32, 64]], [1])
+
+    HogDetector.of("sign", (random_component(0),)).save(tmp_path / "model")
+    with pytest.raises(InputError, match="--kind neural"):
+        detect("export", tmp_path / "model", "--out", tmp_path / "model.onnx")
+    assert not (tmp_path / "model.onnx").exists()

@@ -2,12 +2,14 @@ import json
 import re
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 
 from dkt.core.errors import InputError
 from dkt.detect.evaluation import evaluate_detections
+from dkt.detect.hog import trainer
 from dkt.detect.mentors.detectors import trained_source
 from dkt.detect.mentors.python import PythonMentor
 from dkt.detect.model import load_detector
@@ -219,3 +221,41 @@ def test_only_a_network_has_a_budget_by_default(tmp_path, monkeypatch, is_networ
     given = {"classes": "sign", "mentors": find_plates}
     study = Study(pool, tmp_path / "run", DetectOptions(**options), **given)
     assert study.settings["mentor images"] == budget
+
+
+@pytest.fixture
+def trainings(monkeypatch):
+    """Puts a template in a network's place, and lists the kind and the boxes of each training."""
+    calls = []
+
+    def plan(examples, kind, **settings):
+        calls.append((kind, (~examples["sign"].boxes["ignore"]).sum()))
+        return []
+
+    def fit(examples, kind, *, folder, seed, **settings):
+        plan(examples, kind)
+        return trainer.fit(examples, "template", folder=folder, seed=seed)
+
+    stand_in = SimpleNamespace(plan=plan, fit=fit)
+    monkeypatch.setattr("dkt.detect.apprenticeship.trainer_of", lambda kind: stand_in)
+    return calls
+
+
+def test_a_network_is_taught_by_its_baseline_and_has_no_rivals(tmp_path, no_report, trainings):
+    signs_in(pool := tmp_path / "pool", 3, 2)
+    sets = {"labelled": signs_in(tmp_path / "a", 5, 1), "test": signs_in(tmp_path / "b", 2, 3)}
+    results = run_detect_study(pool, run := tmp_path / "run", classes="sign", kind="neural", **sets)
+    added = table(run, "summary")["added"].item()
+    assert added > 0
+    assert set(trainings) == {("neural", 5), ("neural", 8), ("neural", 5 + added)}
+    assert set(results["method"]) == {"mentor", "baseline", "apprentice"}
+    assert load_detector(run / "models/mentor").training["boxes_given"] == 5
+
+
+def test_a_network_is_planned_without_labels_on_what_the_mentor_will_see(tmp_path, trainings):
+    clip, options = (
+        write_clip(tmp_path / "clip.mp4", 20),
+        DetectOptions.of("neural", mentor_images=10),
+    )
+    Study(clip, tmp_path / "run", options, classes="sign", mentors=find_plates).plan(None)
+    assert trainings == [("neural", 8)]

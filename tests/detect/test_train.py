@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 
 from dkt.core.errors import InputError, counting_left_out
+from dkt.detect.apprenticeship import Apprenticeship
 from dkt.detect.hog import trainer
 from dkt.detect.hog.detector import HogDetector
 from dkt.detect.mentors.base import Prediction
@@ -214,3 +215,14 @@ def test_stored_boxes_do_not_teach_on_a_namesake_that_replaced_their_photo(
             assert examples("sign", extend=stored)["sign"].pictures == pictures[1:]
     assert len(read_boxes(tmp_path / "found").pictures) == 2
     assert "Left out 1 picture (changed since" in caplog.text
+
+
+def test_a_store_of_chosen_frames_gives_back_those_between_them(tmp_path, examples, monkeypatch):
+    clip, pools, mine = write_clip(tmp_path / "clip.mp4", 24), [], Apprenticeship.mine
+    monkeypatch.setattr(
+        Apprenticeship, "mine", lambda *given, pool: pools.append(pool) or mine(*given)
+    )
+    options = {"classes": "sign", "frames": slice(1, None, 2), "mentor_images": 4}
+    seen = [p.frame for p in predict_boxes(find_plates, clip, tmp_path / "a", **options).pictures]
+    examples("sign", extend=read_boxes(tmp_path / "a", frames=slice(seen[3])))
+    assert [picture.frame for picture in pools[0]] == list(range(seen[0], seen[2] + 1, 2))
