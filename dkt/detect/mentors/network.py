@@ -22,7 +22,7 @@ from dkt.networks.specs import Spec, words_of
 
 _LOWEST_PROBABILITY = 0.02
 _SAME_OBJECT, _SAME_OBJECT_OF_TWO_CLASSES = 0.5, 0.7  # intersection over union
-_THRESHOLDS = {  # the lowest and the highest default, by family
+THRESHOLDS = {  # the lowest and the highest default, by family
     **dict.fromkeys(["detr", "yolos", "table-transformer"], (0.85, 0.99)),
     **dict.fromkeys(["owlvit", "owlv2"], (0.15, 0.5)),
     **dict.fromkeys(["grounding-dino", "mm-grounding-dino", "omdet-turbo"], (0.3, 0.6)),
@@ -55,7 +55,7 @@ class NetworkMentor(ModelSource):
         return {name: fact for name, fact in self.network.facts.items() if name != "family"}
 
     def threshold(self, name: str, found: BoxSet) -> float:
-        if not (bounds := _THRESHOLDS.get(self.network.family)):
+        if not (bounds := THRESHOLDS.get(self.network.family)):
             return super().threshold(name, found)
         scores = found.boxes["score"][found.boxes["label"] == name].to_numpy()
         return above_strays(scores, len(found.pictures), *bounds)
