@@ -10,7 +10,7 @@ from dkt.io.annotations.box_set import BoxSet
 
 FOLDS = 5
 
-_BOXES_A_PICTURE = 0.5, 0.001  # that outnumber a network's stray ones, at its low and high scores
+_MANY = 0.5  # boxes a picture, which outnumber a network's stray ones at its low score
 _SHARE_OF_BEST = 0.4
 
 
@@ -51,18 +51,18 @@ def without_labels(found: BoxSet, stated: float) -> float:
     return max(stated, otsu(scores)) if len(scores) > 1 and scores.min() < 0 else stated
 
 
-def above_strays(scores: np.ndarray, pictures: int, low: float, high: float) -> float:
+def above_strays(scores: np.ndarray, pictures: int, low: float, high: float, few: float) -> float:
     """Return a threshold from `low` to `high` for a network's scores of one class on `pictures`.
 
     A network puts stray boxes on empty pictures, exponentially fewer as the score rises. The
-    threshold is the lowest that the pool's boxes pass in far greater numbers, so an emptier pool
-    gets a higher one. Objects bring weak boxes of their own, on parts and on groups, so it is also
-    at least a share of the mean of the best fifth.
+    threshold is the lowest that the pool's boxes pass in far greater numbers, which at `high` are
+    `few` a picture. Objects bring weak boxes of their own, on parts and on groups, so it is also at
+    least a share of the mean of the best fifth.
     """
     ranked = np.sort(scores[scores >= low])
     if not len(ranked):
         return high
-    cuts, needed = np.linspace(low, high, 36), pictures * np.geomspace(*_BOXES_A_PICTURE, 36)
+    cuts, needed = np.linspace(low, high, 36), pictures * np.geomspace(_MANY, few, 36)
     passing = len(ranked) - np.searchsorted(ranked, cuts)
     best = ranked[len(ranked) * 4 // 5 :].mean()
     fits = (passing >= needed) & (cuts >= _SHARE_OF_BEST * best)
@@ -84,11 +84,20 @@ def otsu(scores: np.ndarray) -> float:
     return float(ordered[best : best + 2].mean())
 
 
-def cross_validate(found: BoxSet, truth: BoxSet, folds: np.ndarray) -> Threshold | None:
+def share_showing(found: BoxSet, threshold: float) -> float:
+    """Return the share of the pictures that have a box from `threshold` up."""
+    showing = found.boxes["picture"][found.boxes["score"] >= threshold].nunique()
+    return showing / max(1, len(found.pictures))
+
+
+def cross_validate(
+    found: BoxSet, truth: BoxSet, folds: np.ndarray, least: float = -math.inf
+) -> Threshold | None:
     """Choose a threshold without each fold in turn, try it on that fold, and return their mean.
 
     `found` has one class's boxes, from a model that did not train on their pictures, and `folds`
-    has a fold for each picture of `truth`, or -1 for none. None means that no box was right.
+    has a fold for each picture of `truth`, or -1 for none. No choice is below `least`. None means
+    that no box was right.
     """
     boxes = found.on(truth.pictures).boxes.dropna(subset="score")
 
@@ -100,7 +109,7 @@ def cross_validate(found: BoxSet, truth: BoxSet, folds: np.ndarray) -> Threshold
     for number in np.unique(folds[folds >= 0]):
         if math.isnan(score := best_f1(curve((folds >= 0) & (folds != number)))):
             continue
-        held_out = curve(folds == number)
+        score, held_out = max(score, least), curve(folds == number)
         above = held_out.hits[held_out.scores >= score]
         scores.append(score)
         hits, kept = hits + above.max(initial=0), kept + len(above)

@@ -5,6 +5,7 @@ from dkt.core.metrics import Curve
 from dkt.detect.thresholds import above_strays, best_f1, cross_validate, neutral, without_labels
 from tests.detect.signs import box_set, photos
 
+OWLVIT = 0.15, 0.5, 0.001
 PICTURES = photos("a", "b")
 TRUTH = box_set(PICTURES, [(0, 0, 0, 9, 9, np.nan), (1, 0, 0, 9, 9, np.nan)])
 
@@ -53,14 +54,14 @@ def test_an_emptier_pool_gets_a_higher_threshold(pictures, objects, least, most)
     random = np.random.default_rng(0)
     strays = random.exponential(0.06, pictures // 4)  # as many as OWL-ViT gives
     true = random.uniform(0.25, 0.65, objects)
-    threshold = above_strays(np.append(strays, true), pictures, 0.15, 0.5)
+    threshold = above_strays(np.append(strays, true), pictures, *OWLVIT)
     assert least <= threshold <= most
     assert np.sum(strays >= threshold) <= 0.2 * np.sum(true >= threshold)
 
 
 def test_the_threshold_follows_the_best_scores_and_a_lone_box_counts():
-    assert above_strays(np.array([0.2, 0.2, 0.8, 0.8, 0.79]), 1, 0.15, 0.5) == pytest.approx(
+    assert above_strays(np.array([0.2, 0.2, 0.8, 0.8, 0.79]), 1, *OWLVIT) == pytest.approx(
         0.32, 0.04
     )
-    assert above_strays(np.array([0.2]), 1, 0.15, 0.5) == 0.15
-    assert above_strays(np.empty(0), 0, 0.15, 0.5) == 0.5
+    assert above_strays(np.array([0.2]), 1, *OWLVIT) == 0.15
+    assert above_strays(np.empty(0), 0, *OWLVIT) == 0.5

@@ -189,10 +189,10 @@ def _takes_no_text(name: str, mentor: str) -> InputError:
 
 
 def _lacks(sources: Sequence[BoxSource], classes: Sequence[str]) -> InputError:
-    mentors = " and ".join(dict.fromkeys(source.name for source in sources))
+    names = dict.fromkeys(source.name for source in sources)
     labels = {label for source in sources for label in source.labels or ()} - {"N/A"}
     return InputError(
-        f"{mentors} does not know {some(classes)}. Use owlvit, which finds what you name "
-        "(--mentor owlvit), or map a name that it knows to yours with --rename THEIRS=YOURS. "
-        f"It knows: {choices(classes[0], labels)}."
+        f"{some(names)} cannot find {some(classes)}. Use owlvit, which finds what you name "
+        "(--mentor owlvit), or map a known name to yours with --rename THEIRS=YOURS. "
+        f"Known: {choices(classes[0], labels)}."
     )

@@ -21,7 +21,7 @@ from dkt.core.keys import code_version, fingerprint
 from dkt.core.text import fold, some
 from dkt.detect.model import Detections, Detector
 from dkt.detect.options import Scan
-from dkt.detect.thresholds import neutral
+from dkt.detect.thresholds import Threshold, cross_validate, neutral, share_showing
 from dkt.detect.units import (
     noun_for,
     picture_key,
@@ -88,6 +88,11 @@ class BoxSource(ABC):
         """The operating thresholds that it states, by its own class names."""
         return {}
 
+    @property
+    def suits_pool(self) -> bool:
+        """Whether `threshold` is a pretrained network's, which allows for an empty pool."""
+        return False
+
     @abstractmethod
     def cache_key(self, scan: Scan) -> object:
         """Return what its boxes are known to depend on; see `fingerprint`."""
@@ -131,6 +136,21 @@ class BoxSource(ABC):
         """Return its operating threshold for a class, or else one that suits its scores `found`."""
         own = self.own_names(name, self.thresholds)
         return self.thresholds[own[0]] if own else neutral(found.boxes["score"].to_numpy())
+
+    def threshold_by_labels(
+        self, name: str, found: BoxSet, on_labelled: BoxSet, truth: BoxSet, folds: np.ndarray
+    ) -> Threshold | None:
+        """Cross-validate a threshold for its boxes `found` on the pool; see `cross_validate`.
+
+        People label pictures that show something, and those do not tell how many stray boxes a
+        far emptier pool has. There the labels may only raise the threshold that suits the pool.
+        """
+        chosen = cross_validate(on_labelled, truth, folds)
+        if chosen and self.suits_pool:
+            pool, labelled = (share_showing(each, chosen.score) for each in (found, on_labelled))
+            if pool < labelled / 2:
+                return cross_validate(on_labelled, truth, folds, self.threshold(name, found))
+        return chosen
 
     def own_names(self, name: str, among: Iterable[str]) -> list[str]:
         """Return those of its own class names that stand for a class of the user's."""

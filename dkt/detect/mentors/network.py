@@ -22,10 +22,10 @@ from dkt.networks.specs import Spec, words_of
 
 _LOWEST_PROBABILITY = 0.02
 _SAME_OBJECT, _SAME_OBJECT_OF_TWO_CLASSES = 0.5, 0.7  # intersection over union
-THRESHOLDS = {  # the lowest and the highest default, by family
-    **dict.fromkeys(["detr", "yolos", "table-transformer"], (0.85, 0.99)),
-    **dict.fromkeys(["owlvit", "owlv2"], (0.15, 0.5)),
-    **dict.fromkeys(["grounding-dino", "mm-grounding-dino", "omdet-turbo"], (0.3, 0.6)),
+THRESHOLDS = {  # by family, what `above_strays` takes; measured for detr and owlvit
+    **dict.fromkeys(["detr", "yolos", "table-transformer"], (0.9, 0.99, 0.01)),
+    **dict.fromkeys(["owlvit", "owlv2"], (0.15, 0.5, 0.001)),
+    **dict.fromkeys(["grounding-dino", "mm-grounding-dino", "omdet-turbo"], (0.3, 0.6, 0.001)),
 }
 
 
@@ -53,6 +53,10 @@ class NetworkMentor(ModelSource):
     def cache_key(self, scan: Scan) -> object:
         """The family follows from the weights, and the keys that stores hold do not have it."""
         return {name: fact for name, fact in self.network.facts.items() if name != "family"}
+
+    @property
+    def suits_pool(self) -> bool:
+        return True
 
     def threshold(self, name: str, found: BoxSet) -> float:
         if not (bounds := THRESHOLDS.get(self.network.family)):

@@ -54,6 +54,11 @@ class StoredBoxes(BoxSource):
     def thresholds(self) -> Mapping[str, float]:
         return self.found.thresholds
 
+    @property
+    def suits_pool(self) -> bool:
+        models = (self.origin() or {}).get("models", {})
+        return any(model.startswith("hf:") for model in models.values())
+
     def cache_key(self, scan: Scan) -> object:
         """Nothing is cached."""
 

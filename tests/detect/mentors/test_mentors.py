@@ -76,7 +76,7 @@ def test_each_class_gets_the_mentor_named_for_it_or_one_that_knows_it(tmp_path):
 @pytest.mark.parametrize(
     ("mentors", "message"),
     [
-        (detector("bus"), r"not know car\. .*--mentor owlvit.*It knows: bus"),
+        (detector("bus"), r"cannot find car\. .*--mentor owlvit.*Known: bus"),
         ({"cra": detector("car")}, "not among the classes: car"),
         ("missing.mat", "missing.mat does not exist"),
         ("no_such_module:detect", "No module named 'no_such_module'"),

@@ -9,10 +9,11 @@ import dkt
 from dkt.core.boxes import overlaps
 from dkt.core.errors import InputError
 from dkt.detect.mentors import assign_mentors, open_mentor
-from dkt.detect.mentors.network import in_a_photo, one_per_object
+from dkt.detect.mentors.network import THRESHOLDS, in_a_photo, one_per_object
 from dkt.detect.options import DetectOptions, Scan
 from dkt.detect.thresholds import above_strays
 from dkt.detect.train import Train
+from tests.detect.signs import box_set, photos
 from tests.networks.models import LAYERS, PHOTOS, VIT, forbid_torch, save_settings
 
 TEXT = LAYERS | {"num_attention_heads": 2, "vocab_size": 55, "max_position_embeddings": 24}
@@ -216,9 +217,22 @@ def test_train_asks_the_mentor_of_a_store_again_with_the_same_prompts(owl, tmp_p
         owl, photo, tmp_path / "found", classes=["fox", "owl"], prompts={"FOX": "vixen"}
     )
     assert found.thresholds == {
-        name: above_strays(found.of_class(name).boxes["score"].to_numpy(), 1, 0.15, 0.5)
+        name: above_strays(found.of_class(name).boxes["score"].to_numpy(), 1, *THRESHOLDS["owlvit"])
         for name in ("fox", "owl")
     }
     step = Train("fox", tmp_path / "model", DetectOptions(), labelled=labels, extend=found.store)
     [([mentor], _)] = step.origins
+    assert step.mentors[0].suits_pool
     assert (mentor.classes, mentor.prompts) == (("fox",), {"fox": ("vixen",), "owl": ("owl",)})
+
+
+@pytest.mark.parametrize(("showing", "expected"), [(200, 0.12), (10, 0.5)])
+def test_labels_lower_the_threshold_unless_the_pool_is_far_emptier(owl, showing, expected):
+    labelled, pool = photos("a", "b"), photos(*map(str, range(200)))
+    truth = box_set(labelled, [(n, 0, 0, 9, 9, np.nan) for n in range(2)])
+    rows = [(n, x, 0, x + 9, 9, score) for n in range(2) for x, score in [(0, 0.2), (20, 0.04)]]
+    found = box_set(pool, [(n, 0, 0, 9, 9, 0.16) for n in range(showing)])
+    chosen = opened(owl).threshold_by_labels(
+        found.classes[0], found, box_set(labelled, rows), truth, np.arange(2)
+    )
+    assert (chosen.score, chosen.recall) == pytest.approx((expected, float(expected < 0.2)))
