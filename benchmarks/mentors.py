@@ -14,13 +14,13 @@ import pandas as pd
 import dkt
 from dkt.core.boxes import CORNERS, clip
 from dkt.core.metrics import all_point_ap, match, precision_recall
-from dkt.detect.mentors import open_mentor
 from dkt.detect.mentors.network import THRESHOLDS, in_a_photo, one_per_object
 from dkt.detect.mentors.stored import covered, renamed
 from dkt.detect.thresholds import above_strays
 from dkt.io.annotations.box_set import BoxSet
 from dkt.io.pictures import decode
-from dkt.networks.convert import read_prompts
+from dkt.networks.convert import open_network, read_prompts
+from dkt.networks.specs import SHORT_NAMES
 
 NAMES = {"diningtable": "dining table", "pottedplant": "potted plant", "tvmonitor": "tv monitor"}
 COCO = {"airplane": "aeroplane", "motorcycle": "motorbike", "couch": "sofa", "tv": "tv monitor"}
@@ -29,12 +29,12 @@ FEWEST = 4  # objects of a class whose accuracy counts
 
 def ask_owlvit(truth: BoxSet) -> dict[str, pd.DataFrame]:
     """Return its boxes by bare names and by captions. No class competes with another."""
-    (mentor,) = open_mentor("owlvit", {}, prompts={"person": []})
+    network = open_network(SHORT_NAMES["owlvit"])
     asked = [(form, name) for form in ("name", "caption") for name in truth.classes]
     texts = [name if form == "name" else in_a_photo(name) for form, name in asked]
-    queries, rows = read_prompts(mentor.network, texts), []
+    queries, rows = read_prompts(network, texts), []
     for number, (_, frame, _) in enumerate(decode(truth.pictures)):
-        shares, by_text = mentor.network.locate(frame, queries)
+        shares, by_text = network.locate(frame, queries)
         boxes = clip(shares * (frame.shape[1::-1] * 2), *frame.shape[1::-1])
         for (form, name), scores in zip(asked, by_text.T, strict=True):
             likely = np.flatnonzero(scores > 0.02)

@@ -154,7 +154,8 @@ def _serving(opened: Sequence[BoxSource], wanted: Sequence[str], *, named: bool)
 
 def _by_class(prompts: Prompts | None, classes: Sequence[str] | None) -> dict[str, list[str]]:
     """Return the prompts under the spelling of `classes`, or else under their own first."""
-    names, texts = {fold(name): name for name in classes or ()}, defaultdict(list)
+    names = {fold(name): name for name in classes or ()}
+    texts: dict[str, list[str]] = defaultdict(list)
     for name, given in (prompts or {}).items():
         if classes is not None and fold(name) not in names:
             raise InputError(
