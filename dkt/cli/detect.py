@@ -332,12 +332,13 @@ def suggest(
 
     def show(table: Any) -> None:
         names = [word for name in classes or ["all"] for word in ("--class", name)]
-        train = ["dkt", "detect", "train", *names, "--labelled", str(out), "--out", f"{out}-model"]
+        sets = [f"--extend={each}" for each in labelled or () if isinstance(each, str)]
+        train = ["train", *names, f"--labelled={out}", *sets, f"--out={out}-model"]
         guesses = f", with {table['guesses'].sum():,} guessed boxes," if model else ""
         print(f"{len(table):,} pictures{guesses} are in {out}. {out / TABLE} ranks them.")
         print("Box every object with a labelling tool. A picture that you change is labelled;")
         print(f"if you check them all, delete {out / EXPORTED_SCORES}, and all are.")
-        print(f"Next: {shlex.join(train)}")
+        print(f"Next: dkt detect {shlex.join(train)}")
 
     placement.run(step, show)
 

@@ -17,7 +17,11 @@ from dkt.io.annotations.box_set import BoxSet
 from dkt.io.paths import Location
 
 _NO_LIMIT = sys.maxsize
-_NEURAL_DEFAULTS = {"max_added": _NO_LIMIT, "curve_points": 0, "self_training": False}
+_NEURAL_DEFAULTS: dict[str, Any] = {
+    "max_added": _NO_LIMIT,
+    "curve_points": 0,
+    "self_training": False,
+}
 
 Preset = Literal["default", "paper"]
 Names = str | Sequence[str]

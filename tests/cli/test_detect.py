@@ -109,7 +109,7 @@ def test_pictures_are_suggested_and_counted(tmp_path, monkeypatch):
     signs_in(tmp_path / "pool", 3, 0)
     printed = detect("suggest", "pool", "--count", 2, "--model", MENTOR, "--out", "to box")
     assert printed.startswith("2 pictures, with 2 guessed boxes, are in to box.")
-    assert "Next: dkt detect train --class all --labelled 'to box'" in printed
+    assert "Next: dkt detect train --class all '--labelled=to box'" in printed
     options = "--out", "boxes.csv", "--counts", "counts.csv", "--mentor-images", 2
     assert detect("predict", MENTOR, "pool", *options).endswith("counts.csv: 2 found, 1 not seen\n")
 
