@@ -29,6 +29,8 @@ from .detect.train import train_detectors as train_detectors
 from .io.annotations.box_set import BoxSet as BoxSet
 from .io.annotations.formats import write_boxes as write_boxes
 from .loading import load as load
+from .report.answers import plot_answered as plot_answered
+from .report.answers import plot_confusions as plot_confusions
 from .report.classify import plot_class_accuracy as plot_class_accuracy
 from .report.classify import plot_learning_curves as plot_learning_curves
 from .report.classify import plot_top_images as plot_top_images

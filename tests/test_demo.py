@@ -34,7 +34,7 @@ def test_both_halves_learn(demo):
     assert agreement.set_index("method")["value"]["apprentice"] > 60
     assert (out / "detect/apprentice.mp4").stat().st_size
     assert all(
-        words in printed for words in ("Zero-shot", "agrees with its mentor", "frames a second")
+        words in printed for words in ("Unseen:", "agrees with its mentor", "frames a second")
     )
 
 

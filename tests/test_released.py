@@ -19,6 +19,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import dkt
+from dkt.report.classify import write_report
 
 FIXTURES = Path(__file__).parent / "fixtures"
 MADE_IN = "/data/v1"
@@ -143,6 +144,15 @@ def test_every_figure_of_a_run_draws(stored, job, figure, drawn):
     ax = getattr(dkt, f"plot_{figure}")(stored / f"{job}-run/run", ax=Figure().subplots())
     ax.figure.draw_without_rendering()
     assert any(getattr(each, drawn) for each in [ax, *ax.child_axes])
+
+
+def test_a_classification_run_gives_its_report_again(stored, browser):
+    run = stored / "classify-run/run"
+    browser.open_report(write_report(run).parent)
+    error = pd.read_csv(run / "results.csv").query("metric == 'top1-error'")["value"].iloc[0]
+    assert f"right on {100 - error:.1f}%" in browser.texts(".headline")[0]
+    assert browser.texts(".photos figcaption")
+    assert not browser.texts(".right, .wrong")  # it kept no answers to mark them by
 
 
 FEATURES = "features(row,feature) name(row) label(row) good(row) digest(row) class(class)"

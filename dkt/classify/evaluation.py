@@ -1,10 +1,11 @@
-"""Measuring a classifier on a feature store: each method's errors, and what they amount to."""
+"""Measuring a classifier on a feature store: each method's errors, and each photo's answer."""
 
 import logging
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +18,14 @@ from dkt.classify.methods.base import Method
 from dkt.classify.methods.scores import tie_break_keys
 from dkt.classify.methods.tuning import harmonic_mean
 from dkt.classify.model import DEFAULT, Classifier
+from dkt.classify.relatives import relatives_of
 from dkt.classify.scoring import rank, stream
 from dkt.classify.splits import class_places, relabel
 from dkt.core.errors import InputError
+from dkt.core.intervals import accuracy_interval, clearly_differ
 from dkt.core.metrics import flat_errors, hierarchical_errors
 from dkt.core.text import some
+from dkt.io.image_sets import ImageSet
 from dkt.io.labels import several_labels, single_labels
 from dkt.learning.rows import Rows
 from dkt.store.features import FeatureStore
@@ -29,28 +33,39 @@ from dkt.store.features import FeatureStore
 logger = logging.getLogger(__name__)
 
 TOP = 5
-SUREST = 8
+SETTINGS = "sharing", "zero-shot", "generalized"
 _BINS = 15
-_RIVALS = {"baseline": "Without the pool it is", "mentor": "The mentor itself has"}
-_SUBJECTS = {
-    "sharing": "Known classes",
-    "zero-shot": "Unseen classes",
-    "generalized": "Known and unseen classes together",
-}
+_ANSWERS = [
+    *("setting", "image", "label", "class", "score", "probability"),
+    *("right", "unseen", "group", "file"),
+]
+_PLANNED = "baseline", "mentor"  # rivals of the default that no one picks for their results
 
 
 class Evaluation(NamedTuple):
-    """The tidy table of `results`, and the sentences to read before it."""
+    """All that was measured on one set.
+
+    Attributes
+    ----------
+    results
+        The tidy table.
+    accuracy
+        Each method's share of right answers, its interval, and its `difference` from the default.
+    answers
+        What the default answered for each photo in each setting.
+    notes
+        What the figures leave out.
+    """
 
     results: pd.DataFrame
-    verdict: list[str]
+    accuracy: pd.DataFrame
+    answers: pd.DataFrame
+    notes: list[str]
 
 
 @dataclass(eq=False)
 class Metrics:
     """One method's errors among `classes`, of which the first `known` were trained.
-
-    The tallies grow with the classes, and not with the rows.
 
     Attributes
     ----------
@@ -64,8 +79,6 @@ class Metrics:
         (classes,): each class's rows, and for each metric the sum of their errors.
     overconfidence
         (bins,): by the best answer's probability, the sum of that less 1 where it is right.
-    surest
-        For each class, the rows that were most surely taken for it; kept in zero-shot alone.
     """
 
     setting: str
@@ -79,7 +92,7 @@ class Metrics:
     sizes: np.ndarray = field(init=False)
     sums: dict[str, np.ndarray] = field(init=False, default_factory=dict)
     overconfidence: np.ndarray = field(init=False, default_factory=lambda: np.zeros(_BINS))
-    surest: pd.DataFrame | None = field(init=False, default=None)
+    _parts: list[pd.DataFrame] = field(init=False, default_factory=list)
 
     def __post_init__(self) -> None:
         self.sizes = np.zeros(len(self.classes), int)
@@ -89,14 +102,9 @@ class Metrics:
         """The images so far."""
         return int(self.sizes.sum())
 
-    @property
-    def error(self) -> float:
-        """Their top-1 error, in percent."""
-        return next(value for name, value, _ in self.overall() if name == "top1-error")
-
     def add(self, rows: np.ndarray, truth: np.ndarray, answers: np.ndarray) -> None:
         """Count more `rows` of a store, given their `ANSWER` (rows, `TOP`)."""
-        guesses, scores, sure = answers["class"], answers["score"], answers["probability"][:, 0]
+        guesses, sure = answers["class"], answers["probability"][:, 0]
         bins = np.minimum((sure * _BINS).astype(int), _BINS - 1)
         self.overconfidence += np.bincount(bins, sure - (guesses[:, 0] == truth), _BINS)
         tops = {f"top{top}": guesses[:, :top] for top in (1, TOP)}
@@ -108,14 +116,27 @@ class Metrics:
         for metric, values in errors.items():
             sums = np.bincount(truth, values, len(self.classes))
             self.sums[metric] = self.sums.get(metric, 0) + sums
-        if self.setting == "zero-shot":
-            at = np.nonzero(guesses >= 0)
-            columns = {"guess": guesses[at], "score": scores[at]}
-            found = pd.DataFrame(columns | {"row": rows[at[0]], "truth": truth[at[0]]})
-            ranked = pd.concat([self.surest, found]).sort_values(
-                ["guess", "score", "row"], ascending=[True, False, True]
-            )
-            self.surest = ranked.groupby("guess").head(SUREST)
+        self._keep(rows, guesses[:, 0] == truth, answers, truth, guesses[:, 0], self.classes)
+
+    def outcomes(self) -> pd.DataFrame:
+        """Return by row of the store whether the answer was `right`; of a default, what it was."""
+        return pd.concat(self._parts).sort_index()
+
+    def _keep(
+        self,
+        rows: np.ndarray,
+        right: np.ndarray,
+        answers: np.ndarray,
+        truth: np.ndarray,
+        given: np.ndarray,
+        names: Sequence[str],
+    ) -> None:
+        columns = {"right": right}
+        if self.made_of:
+            words, best = np.array([*names, ""], object), answers[:, 0]
+            columns |= {"label": words[truth], "class": words[given]}
+            columns |= {"score": best["score"], "probability": best["probability"]}
+        self._parts.append(pd.DataFrame(columns, rows))
 
     def overall(self) -> Iterator[tuple[str, float, int]]:
         """Yield each metric's name, its value, and the number of images behind it."""
@@ -174,8 +195,13 @@ class MultiLabelMetrics(Metrics):
             self.sums[metric] = self.sums.get(metric, 0) + wrong @ truth
             self.tally[metric] += wrong.sum()
         hits, counts = (right & given).sum(axis=1), given.sum(axis=1)
-        exact = np.sum((hits == counts) & (hits == truth.sum(axis=1)))
-        self.tally.update(images=len(rows), hits=hits.sum(), given=counts.sum(), exact=exact)
+        exact = (hits == counts) & (hits == truth.sum(axis=1))
+        self.tally.update(images=len(rows), hits=hits.sum(), given=counts.sum(), exact=exact.sum())
+        names, places = np.array(self.classes, object), np.arange(len(rows))
+        lists = [names[own] for own in truth]
+        lists += [names[own[kept]] for own, kept in zip(guesses, given, strict=True)]
+        joined = ["; ".join(sorted(own)) for own in lists]
+        self._keep(rows, exact, answers, places, len(rows) + places, joined)
 
     def overall(self) -> Iterator[tuple[str, float, int]]:
         tally, count, labels = self.tally, self.count, self.sizes.sum()
@@ -200,7 +226,7 @@ def further_classes(model: Classifier, found: AnySet) -> list[str]:
 def measure(
     model: Classifier,
     store: FeatureStore,
-    settings: Collection[str] = tuple(_SUBJECTS),
+    settings: Collection[str] = SETTINGS,
     *,
     mentor: FeatureStore | None = None,
 ) -> list[Metrics]:
@@ -257,19 +283,16 @@ def _measure(
 
     places, texts = pd.Index(model.classes).get_indexer(classes), model.matrices.texts
     if mentor and texts and places.min() >= 0:
-        own, truth = (
-            Metrics(setting, "mentor", "default", classes, known, costs),
-            relabel(mentor, classes),
-        )
+        own = Metrics(setting, "mentor", "default", classes, known, costs)
+        truth, twins = relabel(store, classes), pd.Index(store.names).get_indexer(mentor.names)
         method = Method("features", texts.weights[places], np.zeros(len(places), np.float32))
 
         def count(features: np.ndarray, rows: np.ndarray) -> None:
             scores = replace(model.method_set.reference, features=features)
-            own.add(
-                rows, truth[rows], Predictor(classes, method, TOP)(scores, tie_break_keys(rows))
-            )
+            best = Predictor(classes, method, TOP)(scores, tie_break_keys(rows))
+            own.add(twins[rows], truth[twins[rows]], best)
 
-        rows = np.flatnonzero(truth >= 0)
+        rows = np.flatnonzero(mentor.good & (twins >= 0) & (truth[twins] >= 0))
         list(Rows(mentor, rows).map("mentor", count, rows))
         found.insert(1, own)
     return found
@@ -312,15 +335,64 @@ def _count(
             metrics.add(rows[places], truth[rows[places]], part[:, index])
 
 
-def verdict(found: Sequence[Metrics], model: Classifier, store: FeatureStore) -> list[str]:
-    """Say how the default methods did, and what the figures leave out; or refuse to have none."""
+def summarise(
+    found: Sequence[Metrics], model: Classifier, test: AnySet, store: FeatureStore, work: Path
+) -> Evaluation:
+    """Gather what was `found` on the `store` of a `test` set, or refuse to have found nothing."""
     if not found:
         raise InputError(
             f"The set's classes ({some(store.classes)}) are not the model's "
             f"({some(model.classes)}), and too little is known of them. Name them as in training."
         )
-    defaults = [metrics for metrics in found if metrics.made_of]
-    lines = [_sentence(metrics, found, model) for metrics in defaults]
+    kin, files = relatives_of(store, work / "test-relatives").groups, photo_files(test, store)
+    defaults, accuracy, answers = [metrics for metrics in found if metrics.made_of], [], []
+    for default in defaults:
+        usual = default.outcomes().assign(group=lambda table: kin[table.index])
+        rivals = [metrics for metrics in found if metrics.setting == default.setting]
+        for rival in rivals:
+            own = rival.outcomes().assign(group=lambda table: kin[table.index])
+            tests = 1 if rival.method in _PLANNED else len(rivals) - 1
+            names = {"setting": rival.setting, "method": rival.method, "variant": rival.variant}
+            accuracy.append(
+                names | accuracy_of(own) | {"difference": difference(own, usual, tests)}
+            )
+        columns = {"setting": default.setting, "image": store.names[usual.index]}
+        columns |= {"file": list(map(str, files[usual.index]))}
+        columns |= {"unseen": usual["label"].isin(default.classes[default.known :])}
+        answers.append(usual.assign(**columns).sort_values("image")[_ANSWERS])
+    tables = pd.DataFrame(accuracy).round(3), pd.concat(answers, ignore_index=True)
+    return Evaluation(result_table(found, "test"), *tables, _notes(defaults, model, store))
+
+
+def accuracy_of(answers: pd.DataFrame) -> dict[str, float]:
+    """Return the percentage of answers that are `right`, with its interval by their `group`."""
+    right, groups = answers["right"].to_numpy(), answers["group"].to_numpy()
+    low, high = accuracy_interval(right, groups)
+    shares = {"accuracy": 100 * right.mean(), "low": 100 * low, "high": 100 * high}
+    return shares | {"n": len(right), "groups": len(np.unique(groups))}
+
+
+def difference(answers: pd.DataFrame, usual: pd.DataFrame, tests: int = 1) -> str:
+    """Say if `answers` are better, worse, the same as the `usual` ones, or apart by noise."""
+    answers, usual = answers.align(usual, "inner", axis=0)
+    one, other = answers["right"].to_numpy(), usual["right"].to_numpy()
+    if clearly_differ(one, other, usual["group"].to_numpy(), tests):
+        return "better" if one.sum() > other.sum() else "worse"
+    return "same" if one.sum() == other.sum() else "noise"
+
+
+def photo_files(found: AnySet, store: FeatureStore) -> np.ndarray:
+    """Return the file of each row of a set's store, or "" where it has none."""
+    if isinstance(found, ImageSet):
+        return found.refs[pd.Index(found.rows.names).get_indexer(store.names)]
+    home = store.settings.get("source")
+    if isinstance(found, FeatureStore) and home and Path(home, store.names[0]).is_file():
+        return np.array([str(Path(home, name)) for name in store.names], object)
+    return np.full(len(store.names), "", object)
+
+
+def _notes(defaults: Sequence[Metrics], model: Classifier, store: FeatureStore) -> list[str]:
+    lines = []
     transfers = any("combined" in metrics.made_of for metrics in defaults)
     if (transfers or model.knowledge.classes != model.classes) and model.method_set.tuning.caveat:
         lines.append(model.method_set.tuning.caveat)
@@ -333,27 +405,12 @@ def verdict(found: Sequence[Metrics], model: Classifier, store: FeatureStore) ->
     tested = {name for m in defaults for name in compress(m.classes, m.sizes)}
     if absent := [name for name in model.learnt if name not in tested]:
         lines.append(f"There is no image to measure on of {some(absent)}.")
-    if lost := np.sum(~store.good & (store.labels >= 0)):
+    rivals = {name for metrics in defaults for name in metrics.classes}
+    if spared := sorted({*model.learnt, *model.new_classes} - rivals):
+        lines.append(f"The model also answers with {some(spared)}, which did not compete here.")
+    if lost := np.sum(~store.good & (store.labels >= 0)) - len(store.excluded):
         lines.append(f"Test images that could not be read, and are in no figure: {lost:,}.")
     return lines
-
-
-def _sentence(default: Metrics, found: Sequence[Metrics], model: Classifier) -> str:
-    """Say how a setting's default did, beside guessing, the labels alone and the mentor."""
-    count = len(default.classes)
-    line = f"{_SUBJECTS[default.setting]}: {default.error:.1f}% top-1 error "
-    line += f"on {default.count:,} images"
-    if isinstance(default, MultiLabelMetrics):
-        f1 = next(value for name, value, _ in default.overall() if name == "f1")
-        line += f", and an F1 of {f1:.1f}% over all their labels."
-    else:
-        if model.training.complete or default.made_of != ["one-vs-all"]:
-            line += f", by {' + '.join(default.made_of)}"
-        line += f". Guessing among the {count:,} classes gives {100 - 100 / count:.1f}%."
-    for other in found:
-        if other.setting == default.setting and other.method in _RIVALS:
-            line += f" {_RIVALS[other.method]} {other.error:.1f}%."
-    return line
 
 
 def result_table(found: Sequence[Metrics], split: str) -> pd.DataFrame:

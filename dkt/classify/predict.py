@@ -9,32 +9,33 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dkt.classify.advice import Options, Typed
 from dkt.classify.answers import check_answer_options
 from dkt.classify.encoders.extract import Extraction
 from dkt.classify.encoders.sets import AnySet, read_set
-from dkt.classify.evaluation import (
-    Evaluation,
-    class_table,
-    measure,
-    result_table,
-    verdict,
-)
+from dkt.classify.evaluation import Evaluation, class_table, measure, summarise
 from dkt.classify.extend import Extension
 from dkt.classify.features import labelled_sets
 from dkt.classify.knowledge.sources import Knowledge
 from dkt.classify.mentor import mentor_features
 from dkt.classify.model import Classifier, load_classifier
 from dkt.classify.options import Names
+from dkt.classify.relatives import relatives_of
 from dkt.classify.scoring import gather, plan_scoring, rank
-from dkt.core.errors import InputError, counting_left_out
+from dkt.classify.verdicts import of_answers, of_test
+from dkt.core.errors import InputError, counting_left_out, leave_out
 from dkt.core.keys import fingerprint
 from dkt.io.labels import NO_LABELS
 from dkt.io.output import check_output, staged, work_folder
 from dkt.io.tables import write_table
+from dkt.report.verdict import Verdict
 from dkt.runtime.plan import Plan, run_step
 from dkt.runtime.workers import Resources
+from dkt.store.features import FeatureStore
 
 logger = logging.getLogger(__name__)
+
+_TRAINED = "one that trained the model, or a close relative"
 
 
 @counting_left_out()
@@ -94,9 +95,10 @@ def evaluate_classifier(
 ) -> pd.DataFrame:
     """Measure a classifier on a labelled set, write the results to `out`, and return them.
 
-    Each class's errors go beside `out`, in ``NAME-by-class.csv``. Classes that the model was not
-    trained on are measured zero-shot, from its own `knowledge` or that given here. Where nothing
-    is known of one, its images count as errors in the setting ``generalized``.
+    Each class's errors go beside `out`, in ``NAME-by-class.csv``, and each photo's answer in
+    ``NAME-answers.csv``. Photos that the model was trained on are left out, with their relatives.
+    Classes that it was not trained on are measured zero-shot, from its own `knowledge` or that
+    given here. Where nothing is known of one, its images count as errors in ``generalized``.
 
     Examples
     --------
@@ -182,6 +184,7 @@ class Predict(_Scoring):
         model = self.extension.run()
         predictor = self._predictor or model.predictor(self._only, **self._options)
         store = self.features.run()
+        self._scored = model, predictor, store
         rows = np.flatnonzero(store.good)
         best = gather(rank(store, rows, model.weights, model.method_set, [predictor]))[:, 0]
         names = store.names[rows]
@@ -196,6 +199,12 @@ class Predict(_Scoring):
         else:
             self._write(answers)
         return answers
+
+    def verdict(self, answers: pd.DataFrame, typed: Typed) -> Verdict:
+        """Sum up the `answers` that `run` gave, and say what could follow the `typed` command."""
+        model, predictor, store = self._scored
+        options = Options(model, model.path, typed, self.out)
+        return of_answers(answers, options, predictor, self.features.found, store)
 
 
 class Evaluate(_Scoring):
@@ -213,7 +222,8 @@ class Evaluate(_Scoring):
         model, out = load_classifier(model), Path(out)
         (found,) = labelled_sets(source).values()
         extension = Extension.for_set(model, found, knowledge, work_folder(out))
-        super().__init__(extension, found, out, [_sibling(out, "by-class")], overwrite)
+        beside = [_sibling(out, "by-class"), _sibling(out, "answers")]
+        super().__init__(extension, found, out, beside, overwrite)
         texts, place = model.matrices.texts, work_folder(out) / "mentor.zarr"
         self.mentor = mentor_features(texts and texts.mentor, found, place)
 
@@ -223,12 +233,43 @@ class Evaluate(_Scoring):
         return super().plan(available) + [replace(plan, name="mentor") for plan in shown]
 
     def run(self) -> Evaluation:
-        """Write the results, overall and by class."""
-        model, store = self.extension.run(), self.features.run()
+        """Write the results: overall, by class and by photo."""
+        model, work = self.extension.run(), work_folder(self.out)
+        store = self._store = _without_trained(self.features.run(), model, work)
         found = measure(model, store, mentor=self.mentor.run() if self.mentor else None)
-        lines = verdict(found, model, store)
-        self._write(results := result_table(found, "test"), class_table(found))
-        return Evaluation(results, lines)
+        evaluation = summarise(found, model, self.features.found, store, work)
+        if store.excluded:
+            evaluation.notes.append(f"Left out {len(store.excluded):,} photos, each {_TRAINED}.")
+        elif not (len(model.matrices.labelled) or model.matrices.named):
+            evaluation.notes.append(
+                "This model does not record its training photos. Any among these flatter it."
+            )
+        self._write(evaluation.results, class_table(found), evaluation.answers)
+        return evaluation
+
+    def verdict(self, evaluation: Evaluation, typed: Typed) -> Verdict:
+        """Sum up what `run` gave, and say what could follow the `typed` command."""
+        model = self.extension.model
+        options = Options(model, model.path, typed, self.out)
+        verdict = of_test(evaluation, options, self.features.found, self._store)
+        return replace(verdict, facts={**verdict.facts, "Results": self.out.absolute()})
+
+
+def _without_trained(store: FeatureStore, model: Classifier, work: Path) -> FeatureStore:
+    """Leave out the rows that the model was trained on, and their copies and bursts in the set."""
+    tested = store.good & (store.labels >= 0)
+    if not (trained := store.good & np.isin(store.digests, model.matrices.labelled)).any():
+        return store
+    kin = relatives_of(store, work / "test-relatives").groups
+    rows = np.flatnonzero(tested & np.isin(kin, kin[trained]))
+    source = store.settings.get("source", store.path)
+    if len(rows) == tested.sum():
+        raise InputError(
+            f"{source}: every labelled photo is {_TRAINED}, so none can measure it. Give other "
+            "photos, or use dkt classify run, which holds some out."
+        )
+    leave_out((f"{source}/{name}" for name in store.names[rows]), _TRAINED)
+    return store.without(rows)
 
 
 def _sibling(out: Path, ending: str) -> Path:

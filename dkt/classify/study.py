@@ -1,7 +1,8 @@
 """The classification study: features, a model of all classes, a zero-shot model, and results."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from os import PathLike
 from pathlib import Path
@@ -10,14 +11,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dkt.classify.advice import Options, Typed
 from dkt.classify.encoders.extract import Extraction
 from dkt.classify.encoders.sets import AnySet, classes_of
 from dkt.classify.evaluation import (
+    Evaluation,
     Metrics,
+    accuracy_of,
     class_table,
     measure,
     result_table,
-    verdict,
+    summarise,
 )
 from dkt.classify.extend import Extension
 from dkt.classify.features import Features, labelled_sets
@@ -29,12 +33,14 @@ from dkt.classify.options import ClassifyOptions, Names, list_names
 from dkt.classify.splits import draw_classes, withheld_classes
 from dkt.classify.svm.columns import Training
 from dkt.classify.train import Train, named_classes
+from dkt.classify.verdicts import of_test
 from dkt.core.errors import counting_left_out
 from dkt.core.text import some
-from dkt.io.image_sets import ImageSet
 from dkt.io.output import format_name, set_aside
+from dkt.io.paths import is_url
 from dkt.io.tables import write_table
 from dkt.report.classify import write_report
+from dkt.report.verdict import Word
 from dkt.runtime.plan import Plan, run_step
 from dkt.runtime.workers import Resources
 from dkt.store.features import FeatureStore
@@ -44,6 +50,7 @@ logger = logging.getLogger(__name__)
 
 ALL_CLASSES, ZERO_SHOT = "all-classes", "zero-shot"
 _ROLES = "train", "pool", "test", "val"
+_SUREST = 8  # photos of each unseen class
 
 
 @counting_left_out()
@@ -107,13 +114,30 @@ def run_classify_study(
     )
     more = {"new_classes": new_classes, "pool": pool, "test": test, "val": val}
     sets = labelled_sets(source, label_column, multi_label=multi_label, **more)
-    return run_step(Study(sets, out, options, withhold=withhold, new_classes=new_classes))
+    typed = _as_typed(source, label_column, multi_label, pool=pool, test=test, val=val)
+    step = Study(sets, out, options, withhold=withhold, new_classes=new_classes, typed=typed)
+    return run_step(step)
+
+
+def _as_typed(source: Any, label_column: str | None, multi_label: bool, **more: Any) -> Typed:
+    """Return the words that give a command the same sets; none unless they are all files."""
+    sets = {"source": source} | {role: given for role, given in more.items() if given is not None}
+    typed: dict[str, list[Word]] = {}
+    for role, given in sets.items():
+        if not isinstance(given, str | Path):
+            return {}
+        place = str(given) if is_url(given) else Path(given).absolute()
+        typed[role] = [place] if role == "source" else [f"--{role}", place]
+    if label_column:
+        typed["label_column"] = ["--label-column", label_column]
+    return typed | ({"multi_label": ["--multi-label"]} if multi_label else {})
 
 
 class Study:
     """The steps of a study of `labelled_sets`, in one folder. See `run_classify_study`.
 
     An earlier run's models and results stay in place, together, until the new ones are all ready.
+    The verdict's next command builds on the words that were `typed`.
     """
 
     def __init__(
@@ -124,8 +148,9 @@ class Study:
         *,
         withhold: Names | int | None = None,
         new_classes: Any = None,
+        typed: Typed | None = None,
     ) -> None:
-        self.out, self.options = Path(out).absolute(), options
+        self.out, self.options, self.typed = Path(out).absolute(), options, typed or {}
         self.work, seed = self.out / "work", options.settings.seed
         check_run(self.out, "classify", overwrite=options.overwrite)
         tested = classes_of(sets["test"].rows) if "test" in sets else ()
@@ -141,17 +166,18 @@ class Study:
         unseen = (
             {ZERO_SHOT: withheld + list(match_names(new, tested, "--test"))} if withheld else {}
         )
-        self.training = {
-            name: Train(
-                self.features,
-                self.out / "models" / name,
-                self.work / name,
-                options,
-                own,
-                descriptions=described,
-            )
-            for name, own in (unseen | {ALL_CLASSES: new}).items()
-        }
+        with _said_once("dkt.io.tables", "dkt.io.traits"):
+            self.training = {
+                name: Train(
+                    self.features,
+                    self.out / "models" / name,
+                    self.work / name,
+                    options,
+                    own,
+                    descriptions=described,
+                )
+                for name, own in (unseen | {ALL_CLASSES: new}).items()
+            }
         self.settings = {role: _described(found.source) for role, found in sets.items()}
         self.settings |= {"kind": options.kind, "encoder": _described(options.encoder)}
         self.settings |= {"image size": options.image_size, "mentor": options.mentor}
@@ -177,6 +203,10 @@ class Study:
         """Train, measure, and write the results and the report."""
         overwrite = self.options.overwrite
         begin_run(self.out, "classify", self.settings, overwrite=overwrite)
+        with _said_once("dkt.classify.knowledge.facts", alike=True):
+            for step in reversed(self.training.values()):  # the last knows of every class
+                _ = step.knowledge
+        sets = {role: self.features.sets.get(role) for role in ("train", "pool")}
         models: dict[str, Classifier] = {}
         for name, step in self.training.items():
             logger.info("Making the %s model, of %d classes.", name, len(step.known))
@@ -187,8 +217,12 @@ class Study:
         }
         mentor = {"test": shown.run()} if (shown := self._mentor()) else {}
         found = {role: self._measure(models, stores[role], mentor.get(role)) for role in stores}
-        lines = verdict(found["test"], models[ALL_CLASSES], stores["test"])
-        lines += self.features.record.sentences
+        full, test = models[ALL_CLASSES], (self.features.sets["test"], stores["test"])
+        evaluation = summarise(found["test"], full, *test, self.work)
+        evaluation.notes.extend(self.features.record.sentences)
+        options = Options(full, self.training[ALL_CLASSES].out, self.typed, self.out)
+        withholder = ZERO_SHOT if ZERO_SHOT in models else None
+        verdict = of_test(evaluation, options, *test, sets=sets, zero_shot=withholder)
         tables = [result_table(found[role], self.splits[role]) for role in found if found[role]]
         results = self.features.record.added_to(pd.concat(tables, ignore_index=True))
 
@@ -198,9 +232,10 @@ class Study:
             write_table(class_table(found["test"]), run / "results-by-class.csv")
             if not (knowledge := models[ALL_CLASSES].knowledge).is_blank:
                 write_table(knowledge.sense_table(), run / "senses.csv")
-            for name, table in self._tables(models, found["test"], lines).items():
+            for name, table in self._tables(models, found["test"], evaluation).items():
                 if not table.empty:
                     write_table(table, run / "tables" / f"{name}.csv")
+            verdict.save(run / "tables" / "verdict.json", self.out)
             write_report(run)
         for name, model in models.items():
             self.training[name].publish(model)
@@ -221,18 +256,25 @@ class Study:
         return found + measure(wider, store, ["zero-shot", "generalized"], mentor=mentor)
 
     def _tables(
-        self, models: Mapping[str, Classifier], found: Sequence[Metrics], lines: Sequence[str]
+        self, models: Mapping[str, Classifier], found: Sequence[Metrics], evaluation: Evaluation
     ) -> dict[str, pd.DataFrame]:
         """Return what the report is made from."""
-        full, defaults = models[ALL_CLASSES], [metrics for metrics in found if metrics.made_of]
-        classes = class_table(defaults).assign(accuracy=lambda table: 100 - table["top1-error"])
-        names, ran = full.knowledge.classes, {metrics.method for metrics in found}
-        zero_shot = [metrics for metrics in defaults if metrics.setting == "zero-shot"]
+        full, answers = models[ALL_CLASSES], evaluation.answers
+        classes = class_table([metrics for metrics in found if metrics.made_of])
+        classes["accuracy"] = 100 - classes["top1-error"]
+        classes = classes[["setting", "method", "class", "name", "accuracy", "n"]]
+        if not full.multi_label:
+            groups = answers.groupby(["setting", "label"])
+            ends = pd.DataFrame({key: accuracy_of(own) for key, own in groups}).T[["low", "high"]]
+            classes = classes.join(ends.round(2), on=["setting", "class"])
+        ran = {metrics.method for metrics in found}
+        names = list(dict.fromkeys([*full.knowledge.classes, *classes["class"]]))
         return {
-            "verdict": pd.DataFrame({"sentence": lines}),
+            "accuracy": evaluation.accuracy,
+            "answers": answers,
             "learning": _learning(models),
-            "classes": classes[["setting", "method", "class", "name", "accuracy", "n"]],
-            "ranked": _ranked(zero_shot, self.features.stores["test"], self.features.sets["test"]),
+            "classes": classes,
+            "ranked": _ranked(answers),
             "knowledge": _explanations(models),
             "names": pd.DataFrame({"class": names, "name": map(readable, names)}),
             "coverage": full.knowledge.coverage().reset_index(),
@@ -240,6 +282,26 @@ class Study:
                 full.method_set.skipped(ran).items(), columns=["method", "reason"]
             ),
         }
+
+
+@contextmanager
+def _said_once(*modules: str, alike: bool = False) -> Iterator[None]:
+    """Drop what one model says after the other: the same words, or news that is only `alike`."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        words = record.msg if alike and record.levelno < logging.WARNING else record.getMessage()
+        count = len(said)
+        said.add(words)
+        return len(said) > count
+
+    for name in modules:
+        logging.getLogger(name).addFilter(is_new)
+    try:
+        yield
+    finally:
+        for name in modules:
+            logging.getLogger(name).removeFilter(is_new)
 
 
 def _unseen_classes(
@@ -304,14 +366,12 @@ def _explanations(models: Mapping[str, Classifier]) -> pd.DataFrame:
     return pd.concat(tables) if tables else pd.DataFrame()
 
 
-def _ranked(found: Sequence[Metrics], store: FeatureStore, test: AnySet) -> pd.DataFrame:
-    """For each unseen class, the test images that were most surely taken for it."""
-    files = dict(zip(test.rows.names, test.refs, strict=True)) if isinstance(test, ImageSet) else {}
-    rows = []
-    for metrics in found:
-        assert metrics.surest is not None
-        for guess, answers in metrics.surest.groupby("guess"):
-            for rank, answer in enumerate(answers.itertuples(), 1):
-                file, label = files.get(store.names[answer.row], ""), metrics.classes[answer.truth]
-                rows.append((metrics.classes[guess], rank, str(file), label, answer.score))
-    return pd.DataFrame(rows, columns=["class", "rank", "image", "label", "score"])
+def _ranked(answers: pd.DataFrame) -> pd.DataFrame:
+    """For each unseen class, the test images most surely taken for it, among all the classes."""
+    unseen = answers.loc[answers["unseen"], "label"]
+    widest = "generalized" if "generalized" in set(answers["setting"]) else "zero-shot"
+    taken = answers[(answers["setting"] == widest) & answers["class"].isin(unseen)]
+    taken = taken.sort_values(["class", "probability"], ascending=[True, False])
+    taken = taken.rename(columns={"file": "image", "image": "name"}).groupby("class").head(_SUREST)
+    taken = taken.assign(rank=taken.groupby("class").cumcount() + 1)
+    return taken[["class", "rank", "image", "label", "score", "probability", "name"]]

@@ -9,7 +9,7 @@ import typer
 
 from dkt import __version__
 from dkt.cli import classify, detect, detect_summary
-from dkt.cli.options import placed
+from dkt.cli.options import Tables, placed
 from dkt.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -45,13 +45,14 @@ def _options(
 def demo(
     placement: "Placement",
     out: Annotated[Path, typer.Option(help="Where to write the two runs.")] = Path("dkt-demo"),
+    tables: Tables = False,
 ) -> None:
     """Run both jobs, offline, on small samples that ship with dkt."""
     from dkt.demo.classify import ClassifyDemo
     from dkt.demo.detect import DetectDemo
 
     first, second = ClassifyDemo(out / "classify"), DetectDemo(out / "detect")
-    placement.run(first, lambda results: classify.print_study(results, first.out / "run"))
+    placement.run(first, lambda _: classify.print_study(first.out / "run", tables=tables))
     print()
     run, video = second.out / "run", second.video.absolute()
     placement.run(second, lambda _: detect_summary.print_study(run, Video=video))

@@ -1,7 +1,6 @@
 """`dkt classify`: the study, and its steps."""
 
 import shlex
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -27,26 +26,14 @@ from dkt.cli.classify_options import (
     Val,
     Withhold,
 )
-from dkt.cli.options import Out, Overwrite, Seed, grouped, path_or_url, placed
+from dkt.cli.classify_tables import print_tables
+from dkt.cli.options import Out, Overwrite, Seed, Tables, grouped, path_or_url, placed
 from dkt.core.errors import InputError
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from dkt.classify.advice import Typed
 
-_TITLES = {
-    "sharing": "Known classes: error in % (hierarchical error)",
-    "zero-shot": "Zero-shot: error in % (hierarchical error)",
-    "generalized": "Known and unseen classes together: accuracy in %",
-}
-_GENERALIZED = (
-    "default",
-    "baseline",
-    "mentor",
-    "all-nodes",
-    "attributes:all",
-    "direct:all",
-    "combined",
-)
+_NOT_REPEATED = "out", "overwrite", "tables"
 
 app = typer.Typer(help="Recognise classes from few labels, or none.", no_args_is_help=True)
 
@@ -75,6 +62,8 @@ def run(
     val_split: Split = None,
     withhold: Withhold = None,
     new_classes: NewClasses = None,
+    tables: Tables = False,
+    context: typer.Context,
     knowledge: Any,
     options: Any,
     placement: Any,
@@ -93,8 +82,9 @@ def run(
         val=_Input("--val", val, val_labels, val_label_column, val_split),
     )
     options = replace(options, knowledge=knowledge)
-    step = Study(sets, out, options, withhold=withhold, new_classes=new_classes)
-    placement.run(step, lambda results: print_study(results, out))
+    typed = _typed(context)
+    step = Study(sets, out, options, withhold=withhold, new_classes=new_classes, typed=typed)
+    placement.run(step, lambda _: print_study(out, tables=tables))
 
 
 @app.command()
@@ -161,27 +151,25 @@ def train(
     val_label_column: LabelColumn = None,
     val_split: Split = None,
     withhold: Withhold = None,
+    tables: Tables = False,
+    context: typer.Context,
     knowledge: Any,
     options: Any,
     placement: Any,
 ) -> None:
     """Train a model, on every label. With a model as the SET, add --new-classes to a copy of it."""
     from dkt.classify.extend import Extend, is_model
-    from dkt.classify.train import Train
+    from dkt.classify.verdicts import JudgedTrain, of_training
 
     def show(model: Any) -> None:
-        print(f"The model of {len({*model.classes, *model.new_classes}):,} classes is in {out}")
-        if model.told != model.learnt and (caveat := model.method_set.tuning.caveat):
-            print(caveat)
-        print(_next_step(out))
-        if len(errors := model.validation_error):
+        print(of_training(model, step, _typed(context)).text(Path()))
+        if tables and len(errors := model.validation_error):
             print("\nThe SVMs' validation top-1 error (%), of the mean and the last weights")
             print(errors.round(1).to_string())
-        _name_networks(out)
 
     options = replace(options, knowledge=knowledge)
     if is_model(source):
-        step = Extend(source, out, options, new_classes, unused=(pool, val, withhold, labels))
+        step: Any = Extend(source, out, options, new_classes, unused=(pool, val, withhold, labels))
         return placement.run(step, show)
     sets = _labelled(
         _Input("SET", source, labels, label_column, split, groups),
@@ -189,7 +177,8 @@ def train(
         {"multi_label": multi_label, "new_classes": new_classes, "pool": pool},
         val=_Input("--val", val, val_labels, val_label_column, val_split),
     )
-    return placement.run(Train.of(sets, out, options, withhold, new_classes), show)
+    step = JudgedTrain.of(sets, out, options, withhold, new_classes)
+    return placement.run(step, show)
 
 
 @app.command()
@@ -219,6 +208,7 @@ def predict(
         ),
     ] = None,
     overwrite: Overwrite = False,
+    context: typer.Context,
     knowledge: Any,
     placement: Any,
 ) -> None:
@@ -227,7 +217,7 @@ def predict(
     from dkt.io.labels import NO_LABELS
 
     def show(answers: Any) -> None:
-        print(f"The answers for {answers['image'].nunique():,} images are in {out}")
+        print(step.verdict(answers, _typed(context)).text(Path()))
 
     step = Predict(
         model,
@@ -256,20 +246,24 @@ def evaluate(
     label_column: LabelColumn = None,
     split: Split = None,
     overwrite: Overwrite = False,
+    tables: Tables = False,
+    context: typer.Context,
     knowledge: Any,
     placement: Any,
 ) -> None:
-    """Measure every method of a model on a labelled set, overall and for each class."""
+    """Measure a model on labelled photos that did not train it: overall, by class and by photo."""
     from dkt.classify.model import load_classifier
     from dkt.classify.predict import Evaluate
 
     def show(evaluation: Any) -> None:
-        _print_results(evaluation.results, [*evaluation.verdict, _next_step(model)])
-        print(f"Results: {out}")
+        print(step.verdict(evaluation, _typed(context)).text(Path()))
+        if tables:
+            print_tables(evaluation.results)
 
     loaded = load_classifier(model)
     found = _Input("SET", source, labels, label_column, split).read(knowledge, loaded.multi_label)
-    placement.run(Evaluate(loaded, found, out, knowledge=knowledge, overwrite=overwrite), show)
+    step = Evaluate(loaded, found, out, knowledge=knowledge, overwrite=overwrite)
+    placement.run(step, show)
 
 
 @app.command()
@@ -367,61 +361,40 @@ def _labelled(train: _Input, knowledge: Any, given: dict[str, Any], **more: _Inp
     return labelled_sets(first, **given, **others)
 
 
-def print_study(results: "pd.DataFrame", run: Path) -> None:
-    """Print a run's verdict and results, what it had to skip, and where its files are."""
+def print_study(run: Path, *, tables: bool = False) -> None:
+    """Print a run's verdict, and on request its `tables` and the methods that it had to skip."""
+    from dkt.report.classify import run_verdict
     from dkt.report.runs import has_table, run_table
 
-    verdict = run_table(run, "verdict")["sentence"]
-    _print_results(results, [*verdict, _next_step(run / "models" / "all-classes")])
-    if has_table(run, "skipped"):
-        table = run_table(run, "skipped")
-        for reason, methods in table.groupby("reason", sort=False)["method"]:
+    verdict = run_verdict(run)
+    print(replace(verdict, facts={**verdict.facts, "Report": Path("report.html")}).text(run))
+    if tables:
+        print_tables(run_table(run, "results"))
+    if tables and has_table(run, "skipped"):
+        print()
+        for reason, methods in run_table(run, "skipped").groupby("reason", sort=False)["method"]:
             print(f"Skipped {', '.join(methods)}: {reason}.")
-        print()
-    print(f"Results: {run / 'results.csv'}\nReport:  {run / 'report.html'}")
-    print(f"Models:  {', '.join(map(str, sorted(run.glob('models/[!.]*'))))}")
-    _name_networks(run / "models" / "all-classes")
 
 
-def _name_networks(model: Path) -> None:
-    from dkt.io.output import store_attrs
-
-    if store_attrs(model / "encoder").get("encoder") == "codebook":
-        print("A pretrained network is far more accurate from few labels: add --encoder dinov2.")
-
-
-def _next_step(model: Path) -> str:
-    return f"Next: dkt classify predict {shlex.quote(str(model))} SET --out answers.csv"
-
-
-def _print_results(results: "pd.DataFrame", verdict: Iterable[str]) -> None:
-    """Print the verdict, and then a table for each split and setting, in the paper's form."""
-    print(*verdict, sep="\n", end="\n\n")
-    results = results[results["setting"].isin(_TITLES)]
-    for (split, setting), rows in results.groupby(["split", "setting"], sort=False):
-        print(f"{_TITLES[setting]}, on {rows['n'].max():,} {split} images")
-        if "f1" in set(rows["metric"]):
-            table = rows.pivot(index="method", columns="metric", values="value")
-            print(table.rename_axis(index=None, columns=None).round(1).to_string(), end="\n\n")
+def _typed(context: typer.Context) -> "Typed":
+    """Return the words of the command, but for those that say where its result goes and how."""
+    typed: dict[str, list[str | Path]] = {}
+    for parameter in context.command.params:
+        name, source = str(parameter.name), context.get_parameter_source(str(parameter.name))
+        if name in _NOT_REPEATED or not source or source.name != "COMMANDLINE":
             continue
-        is_generalized = setting == "generalized"
-        heads = ("seen", "unseen", "harmonic mean") if is_generalized else ("top 5", "top 1")
-        print(_line("", heads))
-        for (method, variant), own in rows.groupby(["method", "variant"], sort=False):
-            values = dict(zip(own["metric"], own["value"], strict=True))
-            name = method if variant == "default" else f"{method}, {variant}"
-            if not is_generalized:
-                print(_line(name, tuple(_error(values, top) for top in ("top5", "top1"))))
-            elif method in _GENERALIZED:
-                metrics = "seen-accuracy", "unseen-accuracy", "harmonic-mean"
-                print(_line(name, tuple(f"{values[metric]:.1f}" for metric in metrics)))
-        print()
+        value, flag = context.params[name], parameter.opts[: parameter.param_type_name == "option"]
+        if isinstance(value, bool):
+            typed[name] = [*(flag if value else parameter.secondary_opts)]
+        else:
+            items = value if isinstance(value, list | tuple) else [value]
+            typed[name] = [word for item in items for word in (*flag, _from_anywhere(name, item))]
+    return typed
 
 
-def _error(values: dict[str, float], top: str) -> str:
-    height = values.get(f"{top}-hierarchical")
-    return f"{values[f'{top}-error']:.1f}" + ("" if height is None else f" ({height:.2f})")
-
-
-def _line(name: str, cells: tuple[str, ...]) -> str:
-    return f"  {name:30}" + "".join(f"{cell:>15}" for cell in cells)
+def _from_anywhere(name: str, value: object) -> str | Path:
+    """Return a parameter's value such that it holds in any folder."""
+    if isinstance(value, Path) or (name == "groups" and Path(str(value)).is_file()):
+        return Path(str(value)).absolute()
+    folder = Path(str(value).removeprefix("hf:"))
+    return f"hf:{folder.absolute()}" if str(value)[:3] == "hf:" and folder.is_dir() else str(value)

@@ -63,7 +63,7 @@ def write_page(
         name=folder.name,
         record=record,
         verdict=verdict,
-        spell=_spelt,
+        spell=without_folders,
         used=_settings(record["settings"] | {"versions": record["versions"]}, omit),
         script=script,
         script_hash=base64.b64encode(sha256(script.encode()).digest()).decode(),
@@ -140,8 +140,8 @@ def _number(value: float | None, form: str = ",.1f") -> str:
     return "\N{EN DASH}" if pd.isna(value) else format(value, form).replace("-", "\N{MINUS SIGN}")
 
 
-def _spelt(word: Word) -> str:
-    """People pass reports on, so these name a file but not its folders, and hold no password."""
+def without_folders(word: Word) -> str:
+    """Return a word with no absolute path's folders and no password: people pass reports on."""
     return _FOLDERS.sub("\N{HORIZONTAL ELLIPSIS}/", hide_secrets(str(word)))
 
 
@@ -153,7 +153,9 @@ def _settings(settings: Mapping[str, object], omit: Collection[str]) -> dict[str
 
 def _in_words(key: str, value: object) -> str:
     if isinstance(value, dict):
-        parts = ((_spelt(name), _in_words(name, item), item) for name, item in value.items())
+        parts = (
+            (without_folders(name), _in_words(name, item), item) for name, item in value.items()
+        )
         return some(
             (f"{n} ({t})" if isinstance(v, dict) else f"{n}: {t}" for n, t, v in parts if t), 50
         )
@@ -166,4 +168,4 @@ def _in_words(key: str, value: object) -> str:
         return "yes" if value else "no"
     if value is None or isinstance(value, float):
         return "" if value is None else f"{value:.4g}"
-    return "given in Python" if key and value in _TYPES else _spelt(str(value))
+    return "given in Python" if key and value in _TYPES else without_folders(str(value))

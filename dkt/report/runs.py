@@ -15,7 +15,7 @@ Run = str | os.PathLike[str]
 """The folder that a study wrote."""
 
 # A class may be named 007 or NA.
-_TEXT = dict.fromkeys(("class", "name", "label", "item", "image"), as_written)
+_TEXT = dict.fromkeys(("class", "name", "label", "item", "image", "file"), as_written)
 
 
 def has_table(run: Run, name: str) -> bool:

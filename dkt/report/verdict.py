@@ -1,10 +1,14 @@
 """What a command comes to, in the few lines that end it in the terminal and open its report."""
 
+import json
 import os
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Self
+
+from dkt.core.text import hide_secrets
 
 Word = str | Path
 """Text, or a path. A relative path starts from the run's folder, if there is a run."""
@@ -61,15 +65,34 @@ class Verdict:
         """Return the command for a shell, with each word as `spell` gives it."""
         return shlex.join(map(spell, self.command))
 
+    def save(self, file: Path, run: Path) -> None:
+        """Write it as JSON, with its absolute paths as `near` gives them for a `run`."""
+
+        def place(path: Path) -> dict[str, str]:
+            return {"path": str(near(path, run) if path.is_absolute() else path)}
+
+        command = [hide_secrets(word) if isinstance(word, str) else word for word in self.command]
+        text = json.dumps(asdict(self) | {"command": command}, indent=2, default=place)
+        file.write_text(text + "\n", encoding="utf-8")
+
+    @classmethod
+    def load(cls, file: Path) -> Self:
+        """Undo `save`."""
+        return cls(**json.loads(file.read_bytes(), object_hook=_as_path))
+
 
 def near(path: str | os.PathLike[str], run: Path) -> Path:
     """Return an input's path from a run's folder if they lie side by side, and else in full."""
-    path, run = Path(path).resolve(), run.resolve()
+    path, run = Path(path).parent.resolve() / Path(path).name, run.resolve()
     return Path(os.path.relpath(path, run)) if path.is_relative_to(run.parent) else path
+
+
+def _as_path(entry: dict[str, str]) -> object:
+    return Path(entry["path"]) if "path" in entry else entry
 
 
 def _from_here(run: Path | None, path: Path) -> str:
     if run is not None:
-        path, here = (run / path).resolve(), Path.cwd()
+        path, here = Path(os.path.normpath(run.resolve() / path)), Path.cwd()
         path = path.relative_to(here) if path.is_relative_to(here) else path
     return f"./{path}" if str(path).startswith("-") else str(path)

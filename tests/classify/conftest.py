@@ -23,6 +23,8 @@ def photos(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def photo_model(tmp_path_factory, photos):
+def photo_model(tmp_path_factory):
+    """A model of those classes, from other photos."""
+    photos = zoo.save_as_images(tmp_path_factory.mktemp("others"), *zoo.sample(6, 9, ["a0", "c0"]))
     out = tmp_path_factory.mktemp("photo-model") / "model"
     return dkt.train_classifier(photos, out, kind="bow", transfer=False, training=zoo.QUICK)

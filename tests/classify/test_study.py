@@ -170,12 +170,21 @@ def test_a_corrected_table_of_senses_is_kept_and_edited_results_are_not_replaced
 
 
 def test_the_verdict_says_when_zero_shot_could_not_be_validated(tmp_path, capsys):
-    results = study(zoo.sample(10, 0, ["a0", "a1", "c0", "c1"]), tmp_path, withhold=["a1", "c1"])
+    study(zoo.sample(10, 0, ["a0", "a1", "c0", "c1"]), tmp_path, withhold=["a1", "c1"])
     caveat = dkt.load(tmp_path / "models/zero-shot").method_set.tuning.caveat
-    print_study(results, tmp_path)
+    print_study(tmp_path, tables=True)
     printed, page = capsys.readouterr().out, (tmp_path / "report.html").read_text()
     assert printed.index(caveat) < printed.index("Next: ") < printed.index("top 1")
-    assert page.index(str(escape(caveat))) < page.index("<table>")
+    assert page.index(str(escape(caveat))) < page.index("<table")
+
+
+def test_two_models_tell_of_their_knowledge_once(tmp_path, caplog):
+    names = dict(zip(zoo.CLASSES, ["coat", "boot", "bag", "dress"], strict=False))
+    rows, labels = zoo.sample(5, 0, list(names))
+    knowledge = dkt.Knowledge(senses={"bag": "bag.n.04"}, wordnet=zoo.WORDNET)
+    with caplog.at_level("INFO"):
+        study((rows, list(map(names.get, labels))), tmp_path, withhold=2, knowledge=knowledge)
+    assert caplog.text.count("these WordNet senses") == caplog.text.count("as senses") == 1
 
 
 def test_neither_model_nor_report_holds_the_folder_of_an_input(photos, tmp_path):

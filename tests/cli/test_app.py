@@ -40,7 +40,7 @@ def test_the_steps_give_the_results_of_the_run(files):
     options = ["--hierarchy", "links.csv", "--attributes", "traits.csv", "--wordnet", zoo.WORDNET]
     options += ["--withhold", "unseen.txt", "--epochs", 2]
     printed = succeed(
-        "classify", "run", "train.npz", "--test", "test.npz", "--out", "run", *options
+        "classify", "run", "train.npz", "--test", "test.npz", "--out", "run", "--tables", *options
     )
     assert all(words in printed for words in ("Zero-shot", "all-nodes", "Skipped", "run/models"))
 

@@ -41,7 +41,10 @@ def test_mined_boxes_run_from_surest_to_most_doubtful(detect_run):
 
 def test_top_images_are_read_for_a_class_named_by_its_word(classify_run):
     ax = dkt.plot_top_images(classify_run, "lemon")
-    assert (len(ax.images), ax.texts[0].get_text()) == (8, "lemon")
+    answers = pd.read_csv(classify_run / "tables/answers.csv").query("setting == 'generalized'")
+    taken = answers[answers["class"] == "n07749582"].nlargest(8, "probability")
+    assert len(ax.images) == len(taken) > 0
+    assert [text.get_text() == "lemon" for text in ax.texts] == taken["right"].tolist()
     with pytest.raises(InputError, match="no unseen class 'melon'"):
         dkt.plot_top_images(classify_run, "melon")
 

@@ -48,3 +48,9 @@ def test_settings_are_in_plain_words(tmp_path):
         "seed": "0",
         "model": "shares (head: 0.1235), fast: yes",
     }
+
+
+@pytest.mark.parametrize("job", ["classify", "detect"])
+def test_a_report_holds_no_absolute_path(job, request, tmp_path_factory):
+    page = (request.getfixturevalue(f"{job}_run") / "report.html").read_text()
+    assert str(tmp_path_factory.getbasetemp().parent) not in page
