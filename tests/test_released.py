@@ -148,6 +148,7 @@ def test_every_figure_of_a_run_draws(stored, job, figure, drawn):
 
 def test_a_classification_run_gives_its_report_again(stored, browser):
     run = stored / "classify-run/run"
+    browser.view(390)
     browser.open_report(write_report(run).parent)
     error = pd.read_csv(run / "results.csv").query("metric == 'top1-error'")["value"].iloc[0]
     assert f"right on {100 - error:.1f}%" in browser.texts(".headline")[0]

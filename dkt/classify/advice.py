@@ -1,7 +1,7 @@
 """The one next command that would help a classifier's user most."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +22,11 @@ _OF_FEATURES = "kind", "encoder", "image_size"
 _OF_TESTS = "test", "test_labels", "test_label_column", "test_split"
 
 
+def are_photos(sets: Mapping[str, AnySet]) -> dict[str, bool]:
+    """Return which of some sets are photos, and not features."""
+    return {role: isinstance(found, ImageSet) for role, found in sets.items()}
+
+
 class Advice(NamedTuple):
     """A sentence, and the command that does what it says."""
 
@@ -33,29 +38,31 @@ class Advice(NamedTuple):
 class Options:
     """What could follow the `typed` command, which wrote `out`, for the `model` at `path`.
 
-    Each method gives None where its command could not run. No output replaces anything.
+    `photos` says by role which of its sets were photos. Each method gives None where its command
+    could not run, and no output replaces anything.
     """
 
     model: Classifier
     path: Path
     typed: Typed
     out: Path
+    photos: Mapping[str, bool] = field(default_factory=dict)
 
-    def pretrained(self, command: str, found: AnySet | None) -> Advice | None:
+    def pretrained(self, command: str) -> Advice | None:
         """Do the same on a network's features, if the photos had SIFT's."""
-        if not (self.uses_sift and isinstance(found, ImageSet) and self.typed):
+        if not (self.uses_sift and all(self.photos.values()) and self.typed):
             return None
         words = [command, *self._again(_OF_FEATURES), "--encoder", "dinov2"]
         return self._advice(
-            "Try a pretrained network (it needs the hf extra). With few labels it is far ahead.",
+            "A pretrained network usually does far better on few labels. It needs the hf extra.",
             words,
             f"{self.out.name}-dinov2",
         )
 
-    def review(self, found: AnySet | None, name: str, words: str) -> Advice | None:
+    def review(self, name: str, words: str) -> Advice | None:
         """Label more of the set that was typed as `name`. A table of labels is continued."""
         narrowed = {"labels", "split", "label_column"}.intersection(self.typed)
-        if not isinstance(found, ImageSet) or name not in self.typed or self.model.multi_label:
+        if not self.photos.get(name) or name not in self.typed or self.model.multi_label:
             return None
         if name == "source" and narrowed:
             return None

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dkt.classify.advice import Options, Typed
+from dkt.classify.advice import Options, Typed, are_photos
 from dkt.classify.answers import check_answer_options
 from dkt.classify.encoders.extract import Extraction
 from dkt.classify.encoders.sets import AnySet, read_set
@@ -203,8 +203,9 @@ class Predict(_Scoring):
     def verdict(self, answers: pd.DataFrame, typed: Typed) -> Verdict:
         """Sum up the `answers` that `run` gave, and say what could follow the `typed` command."""
         model, predictor, store = self._scored
-        options = Options(model, model.path, typed, self.out)
-        return of_answers(answers, options, predictor, self.features.found, store)
+        found = self.features.found
+        options = Options(model, model.path, typed, self.out, are_photos({"source": found}))
+        return of_answers(answers, options, predictor, found, store)
 
 
 class Evaluate(_Scoring):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dkt.classify.advice import Options, Typed
+from dkt.classify.advice import Options, Typed, are_photos
 from dkt.classify.encoders.extract import Extraction
 from dkt.classify.encoders.sets import AnySet, classes_of
 from dkt.classify.evaluation import (
@@ -206,7 +206,7 @@ class Study:
         with _said_once("dkt.classify.knowledge.facts", alike=True):
             for step in reversed(self.training.values()):  # the last knows of every class
                 _ = step.knowledge
-        sets = {role: self.features.sets.get(role) for role in ("train", "pool")}
+        photos = are_photos(self.features.sets)
         models: dict[str, Classifier] = {}
         for name, step in self.training.items():
             logger.info("Making the %s model, of %d classes.", name, len(step.known))
@@ -220,9 +220,9 @@ class Study:
         full, test = models[ALL_CLASSES], (self.features.sets["test"], stores["test"])
         evaluation = summarise(found["test"], full, *test, self.work)
         evaluation.notes.extend(self.features.record.sentences)
-        options = Options(full, self.training[ALL_CLASSES].out, self.typed, self.out)
+        options = Options(full, self.training[ALL_CLASSES].out, self.typed, self.out, photos)
         withholder = ZERO_SHOT if ZERO_SHOT in models else None
-        verdict = of_test(evaluation, options, *test, sets=sets, zero_shot=withholder)
+        verdict = of_test(evaluation, options, *test, is_study=True, zero_shot=withholder)
         tables = [result_table(found[role], self.splits[role]) for role in found if found[role]]
         results = self.features.record.added_to(pd.concat(tables, ignore_index=True))
 

@@ -1,6 +1,7 @@
 """What a run, a training, an evaluation and a prediction come to, in a few plain lines."""
 
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from dkt.classify.advice import GOOD_ENOUGH, Advice, Options, Typed
+from dkt.classify.advice import GOOD_ENOUGH, Advice, Options, Typed, are_photos
 from dkt.classify.answers import UNKNOWN, Predictor
 from dkt.classify.encoders.base import ImageEncoder
 from dkt.classify.encoders.sets import AnySet
@@ -19,13 +20,13 @@ from dkt.classify.model import Classifier
 from dkt.classify.train import Train
 from dkt.core.errors import InputError
 from dkt.core.text import some
+from dkt.io.image_sets import ImageSet
 from dkt.io.images import read_image
 from dkt.report.verdict import Verdict, Word
-from dkt.runtime.plan import seconds_of
 from dkt.store.features import FeatureStore
 
 DOUBTFUL = 0.7  # an answer's probability
-_TIMED_PHOTOS, _TIMED_ROWS = 4, 64
+_TIMED_PHOTOS, _TIMED_ROWS, _TIMED_SECONDS = 4, 64, 0.08
 _MOST_REFITTED = 20_000  # rows, of a head that is fitted only to be judged
 _UNEVEN = 3  # points between the accuracy and its mean over classes
 _RIVALS = {"baseline": "Without the pool", "mentor": "The mentor itself"}
@@ -37,10 +38,11 @@ class JudgedTrain(Train):
     """A training that also answers for its held-out rows, by the fit that has not seen them."""
 
     held_out: pd.DataFrame | None = None
-    found: AnySet
+    photos: Mapping[str, bool]
+    timed: ImageSet | None
 
     def run(self) -> Classifier:
-        self.found = self.features.sets.get("train") or self.features.sets["pool"]
+        self.photos, self.timed = are_photos(self.features.sets), _few(self.features.sets)
         model, inputs = super().run(), self._inputs()
         if self.options.mentor or not len(rows := inputs.held_out):
             return model
@@ -66,27 +68,27 @@ class JudgedTrain(Train):
 
 def of_training(model: Classifier, step: object, typed: Typed) -> Verdict:
     """Return the verdict on a model that a `JudgedTrain`, or a step with no labels, has made."""
-    options = Options(model, model.path, typed, model.path)
+    photos = step.photos if isinstance(step, JudgedTrain) else {}
+    options = Options(model, model.path, typed, model.path, photos)
     count = len({*model.classes, *model.new_classes})
     headline = f"The model knows {count:,} classes. It has not been measured on any photo."
     facts: dict[str, Word] = {}
     notes, advice, low = [], None, 0.0
     if isinstance(step, JudgedTrain):
         if (held := step.held_out) is not None:
-            figures, photos = accuracy_of(held), "labelled photos that a first fit held out"
+            figures, noun = accuracy_of(held), "labelled photos that a first fit held out"
             low = figures["low"]
-            headline = f"The model of {count:,} classes {_how_good(model, figures, photos)}."
+            headline = f"The model of {count:,} classes {_how_good(model, figures, noun)}."
             facts["Against"] = _against_guessing(held)
             notes.append(
                 "Most held-out photos have close relatives that trained, which flatters the figure."
                 if held["leaks"].mean() > 0.5
                 else "New photos may be harder: dkt classify evaluate measures on a set of them."
             )
-        found, stores = step.found, step.features.stores
-        facts["Speed"] = speed(model, found, stores.get("train") or stores["pool"])
+        store = step.features.stores.get("train") or step.features.stores["pool"]
+        facts["Speed"] = speed(model, step.timed or store, store)
         if low < GOOD_ENOUGH:
-            pool = step.features.sets.get("pool")
-            advice = options.pretrained("train", found) or options.review(pool, "pool", _LABEL_MORE)
+            advice = options.pretrained("train") or options.review("pool", _LABEL_MORE)
         advice = advice or options.export() or (options.run() if held is not None else None)
         if not advice and "source" in typed:
             advice = options.predict(_USE)
@@ -103,12 +105,12 @@ def of_test(
     test: AnySet,
     store: FeatureStore,
     *,
-    sets: Mapping[str, AnySet | None] | None = None,
+    is_study: bool = False,
     zero_shot: str | None = None,
 ) -> Verdict:
     """Return the verdict on a model's results on the `store` of a `test` set.
 
-    A study gives its `sets` too, and the name of the model that measured any withheld classes.
+    A study names the model that measured any withheld classes.
     """
     model, table = options.model, evaluation.accuracy
     defaults = table[table["method"] == "default"].set_index("setting")
@@ -125,18 +127,18 @@ def of_test(
     facts |= dict(_details(evaluation, defaults, main, zero_shot))
     facts |= {"Speed": speed(model, test, store), "Model": options.path}
 
-    advice, place = None, store.path if sets else None
+    advice, place = None, store.path if is_study else None
     better = rivals.query("difference == 'better' and method != 'mentor' and setting == 'sharing'")
-    is_weak = figures["low"] < GOOD_ENOUGH
-    if sets and is_weak:
-        advice = options.pretrained("run", sets.get("train"))
+    is_weak = is_study and figures["low"] < GOOD_ENOUGH
+    if is_weak:
+        advice = options.pretrained("run")
     if not advice and len(better):
         best = better.loc[better["accuracy"].idxmax()]
         words = f"The method {best['method']} is clearly better here: {best['accuracy']:.1f}%."
         advice = options.predict(words, "--method", best["method"], store=place)
-    if sets and is_weak:
-        advice = advice or options.review(sets.get("pool"), "pool", _LABEL_MORE)
-    advice = advice or (options.train() if sets else None) or options.export()
+    if is_weak:
+        advice = advice or options.review("pool", _LABEL_MORE)
+    advice = advice or (options.train() if is_study else None) or options.export()
     advice = advice or options.predict(_USE, store=place)
 
     kind = " of unseen classes, among those alone" if main == "zero-shot" else ""
@@ -164,7 +166,7 @@ def of_answers(
     facts |= {"Speed": speed(model, found, store, predictor), "Answers": options.out.absolute()}
     notes = ["That is its own estimate, and holds only for photos like those that it learnt from."]
     words = "Check and correct the answers that it would learn most from."
-    advice = options.review(found, "source", words) if len(named) < len(best) or doubtful else None
+    advice = options.review("source", words) if len(named) < len(best) or doubtful else None
     advice = advice or (None if "new_classes" in options.typed else options.export())
     return Verdict(f"{headline}.", facts, notes if len(named) else [], *(advice or ("", ())))
 
@@ -176,17 +178,35 @@ def speed(
     predictor, rows = predictor or model.predictor(), np.flatnonzero(store.good)[:_TIMED_ROWS]
     features, keys = store.read_rows(rows).astype(np.float32), tie_break_keys(rows)
     noun, encoder = "rows of features", model.encoder
-    files = [file for file in photo_files(found, store)[rows[:_TIMED_PHOTOS]] if file]
+    refs = found.refs if isinstance(found, ImageSet) else photo_files(found, store)
+    files = [ref for ref in refs[:_TIMED_PHOTOS] if ref]
     with threadpool_limits(1):
-        seconds = seconds_of(lambda: predictor(model.scores(features), keys)) / len(rows)
+        seconds = _seconds(lambda: predictor(model.scores(features), keys)) / len(rows)
         if files and isinstance(encoder, ImageEncoder):
             with suppress(InputError):
-                encoding = seconds_of(
+                encoding = _seconds(
                     lambda: encoder.encode([read_image(f, at_least=encoder.side) for f in files])
                 )
                 seconds, noun = seconds + encoding / len(files), "photos"
-    rate = float(f"{1 / max(seconds, 1e-7):.2g}")
+    rate = float(f"{1 / seconds:.2g}")
     return f"About {rate:,.10g} {noun} a second on one core."
+
+
+def _seconds(function: Callable[[], object]) -> float:
+    """Return the processor time of a warm call. That clock may tick only every few milliseconds."""
+    function()
+    start, calls = time.process_time(), 0
+    while (spent := time.process_time() - start) < _TIMED_SECONDS:
+        function()
+        calls += 1
+    return spent / max(calls, 1)
+
+
+def _few(sets: Mapping[str, AnySet]) -> ImageSet | None:
+    """Return photos to time a model on. A whole set is too large to keep during training."""
+    found = next(iter(sets.values()))
+    rows = np.arange(min(len(found.rows), _TIMED_PHOTOS))
+    return found.take(rows) if isinstance(found, ImageSet) else None
 
 
 def _verdict(
@@ -234,8 +254,8 @@ def _details(
     answers, who = evaluation.answers, f"the {zero_shot} model" if zero_shot else "it"
     if len(unseen := answers[(answers["setting"] == "generalized") & answers["unseen"]]):
         names, figures = some(sorted(map(readable, set(unseen["label"]))), 3), accuracy_of(unseen)
-        share = f"{figures['accuracy']:.1f}% ({_interval(figures)})"
-        yield "Unseen", f"With no labelled photo of {names}, {who} gets {share} of theirs."
+        share = f"{figures['accuracy']:.1f}% of them among all classes ({_interval(figures)})"
+        yield "Unseen", f"With no labelled photo of {names}, {who} recognises {share}."
     wrong = answers[(answers["setting"] == main) & ~answers["right"]]
     pairs = wrong.groupby(["label", "class"]).size().nlargest(3)
     if listed := [

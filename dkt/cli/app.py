@@ -55,7 +55,7 @@ def demo(
     placement.run(first, lambda _: classify.print_study(first.out / "run", tables=tables))
     print()
     run, video = second.out / "run", second.video.absolute()
-    placement.run(second, lambda _: detect_summary.print_study(run, Video=video))
+    placement.run(second, lambda _: detect_summary.print_study(run, tables=tables, Video=video))
 
 
 class _Formatter(logging.Formatter):

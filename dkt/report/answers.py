@@ -42,7 +42,15 @@ def read_answers(run: Run, setting: str | None = None) -> pd.DataFrame:
     """Return the answers in a setting, by default the first of those with the most photos."""
     table = run_table(run, "answers")
     settings = table.groupby("setting", sort=False).size().nlargest(len(table)).index
-    return table[table["setting"] == choose(setting, settings, "setting")]
+    table = table[table["setting"] == choose(setting, settings, "setting")]
+    return table.assign(image=shown_names(table["image"]))
+
+
+def shown_names(images: pd.Series) -> pd.Series:
+    """Cut absolute paths down to the file, and its folder unless that is the same for all."""
+    folders = {name.rpartition("/")[0] for name in images}
+    kept = "[^/]+/" * (len(folders) > 1)
+    return images.replace(f"^/.*?({kept}[^/]+)$", r"…/\1", regex=True).map(without_folders)
 
 
 def readable_names(run: Run) -> dict[str, str]:
@@ -112,7 +120,7 @@ def packed(answers: pd.DataFrame, names: Mapping[str, str]) -> str:
     codes, classes = pd.factorize(pd.concat([answers["label"], answers["class"]]))
     columns = {
         "classes": [names.get(name, name) for name in classes],
-        "image": list(map(without_folders, answers["image"])),
+        "image": answers["image"].tolist(),
         "truth": codes[: len(answers)].tolist(),
         "given": codes[len(answers) :].tolist(),
         "probability": answers["probability"].round(3).tolist(),

@@ -22,6 +22,7 @@ from dkt.report.answers import (
     read_answers,
     readable_names,
     short,
+    shown_names,
     thumbnails,
 )
 from dkt.report.page import (
@@ -32,7 +33,6 @@ from dkt.report.page import (
     finish,
     literal,
     svg,
-    without_folders,
     write_page,
 )
 from dkt.report.runs import Run, choose, has_table, run_table
@@ -117,9 +117,10 @@ def run_verdict(run: Run) -> Verdict:
     if (file := Path(run, "tables", "verdict.json")).is_file():
         return Verdict.load(file)
     errors = run_table(run, "results").query("metric == 'top1-error'")
-    first = errors[errors["method"].isin(["default", "one-vs-all", "combined"])].iloc[0]
+    first = errors.iloc[errors["method"].isin(["default", "one-vs-all", "combined"]).argmax()]
+    photos = "test photos" + " of unseen classes" * (first["setting"] == "zero-shot")
     return Verdict(
-        f"The model is right on {100 - first['value']:.1f}% of {first['n']:,} test photos.",
+        f"The model is right on {100 - first['value']:.1f}% of {first['n']:,} {photos}.",
         {"Model": Path("models/all-classes")},
         [row["sentence"] for row in _rows(run, "verdict")],
         "This run kept no answers. Repeat its command for an interval, and to see its mistakes.",
@@ -150,7 +151,7 @@ def _photos(answers: pd.DataFrame, names: Mapping[str, str]) -> list[dict[str, A
     pictures = thumbnails(answers["file"])
     return [
         row
-        | {"rgb": pictures[row["file"]], "image": without_folders(row["image"])}
+        | {"rgb": pictures[row["file"]]}
         | {"truth": names.get(row["label"], row["label"]), "right": row.get("right")}
         | {"given": names.get(row["class"], row["class"]) if "right" in row else None}
         for row in answers.to_dict("records")
@@ -161,8 +162,12 @@ def _photos(answers: pd.DataFrame, names: Mapping[str, str]) -> list[dict[str, A
 def _ranked(run: Run) -> pd.DataFrame:
     """Return the photos at the top of each unseen class, with the answers to them if kept."""
     ranked = run_table(run, "ranked").sort_values("rank", kind="stable")
-    ranked = ranked.assign(file=ranked["image"], image=ranked.get("name", ""))
-    return ranked.assign(right=ranked["class"] == ranked["label"]) if "name" in ranked else ranked
+    ranked["file"] = ranked["image"]
+    if "name" not in ranked:
+        return ranked
+    return ranked.assign(
+        image=shown_names(ranked["name"]), right=ranked["class"] == ranked["label"]
+    )
 
 
 def _rows(run: Run, name: str) -> list[dict[str, Any]]:

@@ -102,3 +102,4 @@ def test_photos_lead_to_a_network_and_then_to_more_labels(say, tiny_network):
     line = say(line.replace(" dinov2", f" {tiny_network}"))[-1]
     expected = "dkt classify review pile --model model-dinov2 --labelled photos --out labels.csv"
     assert line.strip() == expected
+    assert "photos a second" in "".join(say("dkt classify predict model pile --out a.csv"))

@@ -84,7 +84,8 @@ def test_names_stay_text_and_lose_their_folders(browser, hostile_run):
     opened(browser, hostile_run)
     text = browser.texts("body")[0]
     assert all(name in text for name in (*NAMES.values(), "<img src=trait", "<img src=x"))
-    assert str(hostile_run.parent) not in text
+    assert hostile_run.parent.name not in text
+    assert browser.texts("#rows td")[0].startswith("…/a0/<img")
     assert len(browser.find_elements("tag name", "script")) == 2
 
 
