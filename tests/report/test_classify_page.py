@@ -148,22 +148,19 @@ def test_the_keyboard_alone_finds_any_answer(browser, wide_run):
     browser.check()
 
 
-def test_only_a_clear_gain_is_bold(browser, classify_run, tmp_path):
-    run = shutil.copytree(
-        classify_run, tmp_path / "run", ignore=shutil.ignore_patterns("*.zarr", "work", "models")
-    )
-    values = pd.read_csv(run / "results.csv").query("method == 'default' and split == 'test'")
-    values = values.query("setting == 'sharing'").set_index("metric")["value"]
-    opened(browser, run)
-    cell = f"{values['top1-error']:.1f}\N{NO-BREAK SPACE}({values['top1-hierarchical']:.2f})"
-    assert browser.texts("#sharing ~ .results td")[3] == cell
-    assert not browser.texts(".best")
-    assert "Hierarchy" in browser.texts("#unseen ~ dl dt")
-    table = run_table(run, "accuracy")
+def test_the_table_of_methods_has_the_results_and_only_a_clear_gain_is_bold(
+    browser, hostile_run, tmp_path
+):
+    stores = shutil.ignore_patterns("features", "work", "models")
+    run = shutil.copytree(hostile_run, tmp_path / "run", ignore=stores)
+    table = run_table(run, "accuracy").assign(difference="noise")
     table.loc[1, "difference"] = "better"
     write_table(table, run / "tables/accuracy.csv")
     opened(browser, write_report(run).parent)
     assert browser.texts(".best") == ["better"]
+    cells = browser.texts("#sharing ~ .results td")
+    assert (cells[0], cells[3].split()[0]) == ("default", f"{100 - table['accuracy'][0]:.1f}")
+    assert "within noise" in cells
 
 
 def test_a_run_with_several_labels_a_photo_has_a_report(browser, tmp_path):
