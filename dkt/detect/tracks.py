@@ -85,12 +85,13 @@ def follow(found: BoxSet, threshold: float, pool: Sequence[Picture], folder: Pat
 def _ranked(boxes: pd.DataFrame, threshold: float) -> np.ndarray:
     """Return a `_BOX` for each row. As many are doubtful as are sure, the next in order."""
     table = np.zeros(len(boxes), _BOX)
-    table["corners"], table["score"] = boxes[CORNERS], boxes["score"].mask(boxes["ignore"])
+    table["corners"] = boxes[CORNERS].fillna(0)
+    table["score"] = boxes["score"].mask(boxes["ignore"])
     sure = (table["score"] >= threshold).sum()
     order = np.argsort(-table["score"], kind="stable")
     table["rank"][order[sure:]] = _DOUBTFUL
     table["rank"][order[2 * sure :]] = _UNLIKELY
-    table["rank"][np.isnan(table["score"]) | ~(areas(table["corners"]) > 0)] = _FIXED
+    table["rank"][np.isnan(table["score"]) | (areas(table["corners"]) <= 0)] = _FIXED
     return table
 
 

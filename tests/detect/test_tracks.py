@@ -127,6 +127,12 @@ def test_a_box_that_meets_no_other_is_carried_a_short_way(follow, walk):
     assert_right(followed, walk[6:15], WALK[6:15])
 
 
+def test_boxes_without_an_area_in_the_frame_are_not_followed(follow, walk):
+    odd = [(*box, 0.9) for box in ([np.nan] * 4, [5, 5, 5, 9], [-50, -50, -5, -5])]
+    _, followed = follow(walk[:3], {n: [(*WALK[n], 0.9), *odd] for n in (0, 2)})
+    assert_right(followed, walk[1:2], WALK[1:2])
+
+
 def test_tasks_of_any_length_give_the_same(follow, walk, monkeypatch):
     answers = sure(WALK, 0, 1, 2, 4, 5, 12, 20) | {3: []}
     _, whole = follow(walk, answers)
