@@ -72,9 +72,9 @@ def unexplained(
             limits, motion[:2], frame.shape[::-1], flags=cv2.INTER_NEAREST, borderValue=(255, 0)
         )
         mask &= (smooth < moved[..., 0]) | (smooth > moved[..., 1])
-    mask = cv2.morphologyEx(mask, cv2.MORPH_CLOSE, np.ones((5, 5), np.uint8))
-    _paint(mask, boxes, (0, 0))
-    facts = cv2.connectedComponentsWithStats(mask)[2][1:].astype(float)
+    closed = cv2.morphologyEx(mask, cv2.MORPH_CLOSE, np.ones((5, 5), np.uint8))
+    _paint(closed, boxes, (0, 0))
+    facts = cv2.connectedComponentsWithStats(closed)[2][1:].astype(float)
     return np.hstack([facts[:, :2], facts[:, :2] + facts[:, 2:4]]), facts[:, 4]
 
 
@@ -84,7 +84,7 @@ def _flow(points: np.ndarray, before: np.ndarray, after: np.ndarray, window: int
     size = (window, window)
     there, went, _ = cv2.calcOpticalFlowPyrLK(before, after, start, start.copy(), winSize=size)
     back, came, _ = cv2.calcOpticalFlowPyrLK(after, before, there, there.copy(), winSize=size)
-    sound = (went & came).ravel().astype(bool) & (np.hypot(*(back - start).T) <= _RETURN)
+    sound = np.logical_and(went, came).ravel() & (np.hypot(*(back - start).T) <= _RETURN)
     return np.where(sound[:, None], there - start, np.nan).reshape(points.shape)
 
 

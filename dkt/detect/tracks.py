@@ -334,7 +334,7 @@ class _Footage:
             if areas(patches).sum() <= _MOST_UNKNOWN * frame.size:
                 yield from self._inside(boxes)
 
-    def _box(self, origin: _Origin) -> np.ndarray:
+    def _box(self, origin: _Origin) -> np.void:
         return self.seen[origin[0]][origin[1]]
 
     def _faded(self, score: float, steps: int) -> float:
@@ -362,7 +362,7 @@ def _distinct(offers: list[_Edit]) -> list[_Edit]:
     """Return the offers for one frame, less those for the same object as a better one."""
     offers = sorted(offers, key=lambda offer: (offer.ignore, -offer.score))
     corners = np.array([offer.corners for offer in offers])
-    repeats = np.tril(overlaps(corners, corners) >= _SAME, -1).any(axis=1)
+    repeats = np.tril(overlaps(corners, corners), -1).max(axis=1) >= _SAME
     return [offer for offer, repeat in zip(offers, repeats, strict=True) if not repeat]
 
 
