@@ -41,5 +41,8 @@ from .report.detect import plot_overlaps as plot_overlaps
 from .report.detect import plot_precision_recall as plot_precision_recall
 from .report.detect import plot_templates as plot_templates
 from .report.detect import plot_training as plot_training
+from .review.classify import review_labels as review_labels
+from .review.detect import review_boxes as review_boxes
+from .review.server import ReviewPage as ReviewPage
 
 __version__: str

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dkt import __version__
-from dkt.cli import classify, detect, detect_summary
+from dkt.cli import classify, detect, detect_summary, review
 from dkt.cli.options import Tables, placed
 from dkt.core.errors import InputError
 
@@ -21,6 +21,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+classify.app.command("review")(review.photos)
+detect.app.command("review")(review.frames)
 app.add_typer(classify.app, name="classify")
 app.add_typer(detect.app, name="detect")
 

@@ -1,0 +1,1 @@
+"""The pages on which people label photos and frames, their server, and the files that they keep."""
