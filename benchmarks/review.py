@@ -1,10 +1,11 @@
 """How long the next batch of `dkt classify review` takes to appear, and the server's memory.
 
-    python -m benchmarks.review [--rows 100000] [--classes 300]
+    python -m benchmarks.review [--rows 100000] [--classes 300] [--labels 100 3000 30000]
 
 The command serves a store of made-up features, 768 wide, whose photos are links to one JPEG of 12
 megapixels. A browser gives a batch's last label, and the clock runs until all the next batch's
-photos are on the page. The table has the given number of labels at the start.
+photos are on the page. Before that label the server is left to fall idle, as it does while a
+person looks at a batch.
 """
 
 import argparse
@@ -23,13 +24,13 @@ from tests.review.piles import write_store
 
 ROUNDS = 4
 
-# Accepts every guess once the page has been quiet for a while, as it is while a person looks.
+# Accepts every guess, and waits for the next batch.
 NEXT_BATCH = """
 const done = arguments[0], first = document.querySelector(".card"), start = performance.now();
 document.querySelector("#rest").click();
 (function check() {
     const isThere = !first.isConnected && [...document.images].every(image => image.complete);
-    if (isThere) done([(performance.now() - start) / 1000, document.querySelectorAll(".card").length]);
+    if (isThere) done([(performance.now() - start) / 1000, grid.children.length]);
     else setTimeout(check, 5);
 })();
 """
@@ -83,7 +84,7 @@ def measure(browser: Browser, home: Path, truth: np.ndarray, labels: int) -> Non
         finally:
             server.terminate()
     print(
-        f"{labels:7,} labels: the next batch in {np.median(clock):.2f} s (at most {max(clock):.2f}). "
+        f"{labels:7,} labels: next batch in {np.median(clock):.2f} s (at most {max(clock):.2f}). "
         f"Server's processor: {max(until):.2f} s at most until then, {np.median(all_told):.1f} s a "
         f"batch in all, {start:.0f} s to start. Peak memory: {peak:.2f} GB.",
         flush=True,

@@ -107,7 +107,7 @@ def _serve(session: "Session", port: int, browser: bool) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with ReviewPage(session, port) as page, suppress(KeyboardInterrupt):
         print(f"Review: {page.url}")
-        print(f"From another machine, first run: {page.tunnel}")
+        print(f"For this page on another machine, first run: {page.tunnel}")
         print(f"All you do there is saved at once, in {page.path}. Ctrl-C ends.", flush=True)
         has_desktop = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
         if browser and has_desktop and sys.stdout.isatty() and "SSH_CONNECTION" not in os.environ:

@@ -28,12 +28,12 @@ from dkt.io.images import read_image
 from dkt.io.labels import list_rows
 from dkt.io.paths import is_file
 from dkt.learning.rows import Rows
-from dkt.report.verdict import Verdict
+from dkt.report.verdict import Verdict, Word
 from dkt.review.guesses import AXES, Guesser, Probabilities
 from dkt.review.label_file import State
 from dkt.review.server import ReviewPage, close_page
 from dkt.review.session import Reply, Session
-from dkt.review.table import BLANK, LabelsTable, Photos
+from dkt.review.table import BLANK, LabelsTable, Photos, as_classes
 from dkt.runtime.plan import Plan, run_step
 from dkt.runtime.workers import Resources, current_client
 from dkt.store.features import CHUNK_ROWS
@@ -99,7 +99,7 @@ class ReviewPhotos:
         self.model = load_classifier(model) if model else None
         if self.model and self.model.multi_label:
             raise InputError("A review gives each photo one label. For this model, use suggest.")
-        self.classes = list(self.model.predictor().classes) if self.model else []
+        self.classes = as_classes(self.model.predictor().classes) if self.model else []
         self.table = LabelsTable(self.out, self._photos(self.pool), self.classes, label_column)
         self.carried = self._carried(labelled_sets(labelled).get("train"))
         self.features = pool_features(self.pool, self.out, options, self.model)
@@ -131,7 +131,7 @@ class ReviewPhotos:
             known = self.known.run()
             parts.append(Rows(known, np.flatnonzero(known.good), current_client()))
             listed += known.names[known.good].tolist()
-        stored = model and partial(model_probabilities, model, model.predictor())
+        stored = partial(model_probabilities, model, model.predictor()) if model else None
         is_new = ~np.isin(store.digests[good], model.matrices.labelled if model else [])
         guesser = Guesser(parts, stored, self.options.settings.seed)
         return PhotoSession(self, listed, is_new, guesser)
@@ -144,13 +144,10 @@ class ReviewPhotos:
                 "moved. Give their folder."
             )
         paths = table_paths(found, names, self.out)
-        fit = [
-            n
-            for n, path in enumerate(paths)
-            if "\\" not in path.encode(errors="backslashreplace").decode()
-        ]
+        spelt = (path.encode(errors="backslashreplace") for path in paths)
+        fit = [place for place, path in enumerate(spelt) if b"\\" not in path]
         leave_out(np.delete(names, fit), "its path has a backslash, or is not text")
-        columns = ([column[n] for n in fit] for column in (names, paths, files))
+        columns: list[Any] = [[column[n] for n in fit] for column in (names, paths, files)]
         return Photos(getattr(found, "settings", {}).get("source", found.source), *columns)
 
     def _carried(self, found: AnySet | None) -> dict[str, State]:
@@ -163,7 +160,8 @@ class ReviewPhotos:
                 "Unpack any tar files, or choose another --out."
             )
         pairs = zip(table_paths(found, rows.names, self.out), rows.labels, strict=True)
-        return {key: BLANK | {"label": rows.classes[label]} for key, label in pairs}
+        classes = as_classes(rows.classes)
+        return {key: BLANK | {"label": classes[label]} for key, label in pairs}
 
 
 class PhotoSession(Session):
@@ -282,11 +280,16 @@ class PhotoSession(Session):
         facts = {"Guesses": " ".join(self._accuracy())}
         if len(counts) < 2:
             return Verdict(headline, advice="Label photos of two classes or more, and then train.")
-        given = [pool, "--labels", self.step.out] if file.needs_pool else [self.step.out]
+        given: list[Word] = (
+            [pool, "--labels", self.step.out] if file.needs_pool else [self.step.out]
+        )
         given += ["--label-column", file.label_column] if file.label_column else []
         given += ["--pool", pool, *feature_options(self.step.options, self.step.model)]
-        command = ["dkt", "classify", "train", *given, "--out", "model"]
-        return Verdict(headline, facts, advice="Train a model on them.", command=command)
+        command: list[Word] = ["dkt", "classify", "train", *given, "--out", "model"]
+        notes = []
+        if self.step.model and len(self.step.model.matrices.labelled) > counts.total():
+            notes.append("The model had more labels than that. --labelled SET copies them in.")
+        return Verdict(headline, facts, notes, "Train a model on them.", command)
 
     def _accuracy(self) -> tuple[str, str]:
         """Return how often the guesses are right, and how sure that is."""

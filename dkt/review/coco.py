@@ -15,6 +15,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from dkt.classify.suggest import relative_paths
@@ -29,13 +30,16 @@ from dkt.io.annotations.records import (
     Box,
     Entry,
     Labels,
+    Names,
     Record,
     Request,
+    as_list,
     claimed_size,
 )
 from dkt.io.markup import read_json
 from dkt.io.paths import is_file, is_url, stamp
 from dkt.io.pictures import (
+    EVERY_FRAME,
     Picture,
     are_other_files,
     decode,
@@ -85,36 +89,17 @@ class CocoFile(LabelFile):
     def begun(self, key: str) -> State:
         """Return a frame's state, or a new one, in the pixels of its upright picture."""
         picture, state = self.pool[key], self.states.get(key)
-        size = width, height = picture_size(picture)
+        size = dict(zip(("width", "height"), picture_size(picture), strict=True))
         if state is None:
             path = self._paths[picture.source]
-            image = {"file_name": path, "dkt_checksum": _mark(picture)}
+            image: Record = {"file_name": path, **size, "dkt_checksum": _mark(picture)}
             image |= {} if picture.frame is None else {"dkt_clip": path, "dkt_frame": picture.frame}
-            return {
-                "status": "new",
-                "image": image | {"width": width, "height": height},
-                "boxes": [],
-            }
+            return {"status": "new", "image": image, "boxes": []}
         stated = claimed_size(state["image"].get("width"), state["image"].get("height"))
-        if stated in (None, size):
+        if stated in (None, tuple(size.values())) or picture.frame is not None:
             return state
-        boxes = list(state["boxes"])
-        listed = [
-            Box(box["label"], *box["corners"])._replace(score=n) for n, box in enumerate(boxes)
-        ]
-        still = str(self.path.parent / state["image"].get("file_name", ""))
-        file = picture.source if picture.frame is None else still
-        labels = Labels(str(self.path), [Entry((file,), None, stated, listed)], fractions=False)
-        read = assemble(
-            labels, "coco", labels.path, images=None, among=(), frames=slice(None), need_images=True
-        ).boxes
-        for place, corners in zip(read["score"].astype(int), read[CORNERS].to_numpy(), strict=True):
-            if rounded(corners) != boxes[place]["corners"]:
-                boxes[place] = moved(boxes[place], corners, *_OUTLINES)
-        return state | {
-            "image": state["image"] | {"width": width, "height": height},
-            "boxes": boxes,
-        }
+        boxes = _as_trained(state["boxes"], picture.source, stated, str(self.path))
+        return state | {"image": state["image"] | size, "boxes": boxes}
 
     def with_still(self, key: str, state: State) -> State:
         """Save a clip's frame as the photo that COCO needs, and return its state with that name."""
@@ -187,17 +172,13 @@ class CocoFile(LabelFile):
         return listed + [{"id": key, "name": name} for name, key in new.items()], ids | new
 
     def _read(self) -> None:
-        data: Record = {
-            "info": {},
-            "licenses": [],
-            "images": [],
-            "annotations": [],
-            "categories": [],
-        }
-        entries = [] if self.is_blank else self._entries()
-        data = data if self.is_blank else _lowered(read_json(self.path))
+        is_blank = self.is_blank
+        data = {"info": {}, "licenses": []} if is_blank else _lowered(read_json(self.path))
         for section in "images", "annotations", "categories":
-            data[section] = [_lowered(record) for record in data.get(section) or []]
+            data[section] = [
+                _lowered(record) for record in as_list(data.get(section), str(self.path), section)
+            ]
+        entries = [] if is_blank else self._entries(len(data["annotations"]))
         drafts = data.pop(_DRAFTS, [])
         images = {_id(image.get("id")): image for image in data["images"]}
         on_image = defaultdict(list)
@@ -207,85 +188,84 @@ class CocoFile(LabelFile):
         for (key, image), entry in zip(images.items(), entries, strict=True):
             pairs = zip(on_image[key], entry.boxes, strict=True)
             boxes = [_box(record, box) for record, box in pairs]
+            if len({_id(record.get("id")) for record in on_image[key]}) < len(boxes):
+                for record in on_image[key]:  # a page tells a frame's boxes apart by their ids
+                    record["id"] = None
             states.append({"status": REVIEWED, "image": image, "boxes": boxes})
         names = [entry.names for entry in entries] + [(d["image"]["file_name"],) for d in drafts]
         keys = self._keys([state["image"] for state in (*states, *drafts)], names)
 
         self._images, self._boxes = _Ids(images.values()), _Ids(data["annotations"])
-        self._data, self.states = data | {"images": [], "annotations": []}, {}
+        self._data: Record = data | {"images": [], "annotations": []}
+        self.states = {}
         self._found = [str(category["name"]) for category in data["categories"]]
-        for state in states:  # a page tells a frame's boxes apart by their ids
-            if len({_id(box["record"].get("id")) for box in state["boxes"]}) < len(state["boxes"]):
-                state["boxes"] = [
-                    box | {"record": box["record"] | {"id": None}} for box in state["boxes"]
-                ]
         for place, (key, state) in enumerate(zip(keys, [*states, *drafts], strict=True)):
             self._put(f"{key} again {place}" if key in self.states else key, state)
 
-    def _entries(self) -> Sequence[Entry]:
+    def _entries(self, annotations: int) -> Sequence[Entry]:
         """Read the file as training does, and refuse it if boxes in pixels cannot be added."""
         labels = read_coco(Request(str(self.path), [str(self.path)]))
         boxes = [box for entry in labels.entries for box in entry.boxes]
-        records = [
-            _lowered(each) for each in _lowered(read_json(self.path)).get("annotations") or []
-        ]
         if boxes and not any(math.isnan(box.score) for box in boxes):
             raise InputError(
                 f"{self.path} holds a model's detections. Give it as --model, and choose "
                 "another --out."
             )
-        if labels.unlabelled or len(boxes) < len(records):
+        if labels.unlabelled or len(boxes) < annotations:
             cause = "labels pictures without giving a box"
         elif boxes and max(max(box[1:5]) for box in boxes) <= MAX_FRACTION:
             cause = "has its boxes in fractions"
         else:
             return labels.entries
         raise InputError(
-            f"{self.path} {cause}, so it cannot be continued. Choose another --out, and give this "
-            "file as --labelled."
+            f"{self.path} {cause}, so it cannot be continued. Choose another --out, or make it "
+            "plain COCO with dkt.read_boxes and dkt.write_boxes."
         )
 
-    def _keys(self, images: list[Record], names: list[tuple[str, ...]]) -> list[str]:
+    def _keys(self, images: list[Record], names: list[Names]) -> list[str]:
         """Return the key of each image, and mend the paths of the pictures that have moved."""
-        stated = [
-            str(i.get("dkt_clip") or own[0]).replace("\\", "/")
-            for i, own in zip(images, names, strict=True)
-        ]
-        files = [
-            path if is_url(path) else posixpath.join(self.path.parent, path) for path in stated
-        ]
-        paths = relative_paths(files, self.path)
-        keys = [
-            _key(path, image.get("dkt_frame")) for path, image in zip(paths, images, strict=True)
-        ]
-        others = [place for place, key in enumerate(keys) if not self.knows(key)]
-        for place in others:
-            image, file = images[place], files[place]
-            if image.get("dkt_checksum") and not (is_url(file) or is_file(file)):
-                namesakes = self._namesakes.get(
-                    (fold(posixpath.basename(file)), image.get("dkt_frame")), ()
-                )
-                if same := next((p for p in namesakes if _mark(p) == image["dkt_checksum"]), None):
-                    named = ("file_name", "dkt_clip")
-                    image |= {
-                        k: self._paths[same.source] for k in named if image.get(k) == stated[place]
-                    }
-                    keys[place], self._moved = self.keys[same], self._moved + 1
-        if foreign := [place for place in others if "dkt_checksum" not in images[place]]:
-            media, pool = Media(str(self.path), str(self.path)), list(self.pool.values())
-            near = media.photos(names[place] for place in foreign)
-            theirs = [near.get(names[place]) or media.stand_in(names[place]) for place in foreign]
-            matches = match_pictures(theirs, pool, by_number=False)
-            for place, picture, match in zip(foreign, theirs, matches, strict=True):
-                own, is_near = pool[match], names[place] in near
-                if match < 0 or are_other_files(picture, own):
-                    continue
-                if is_near:
-                    keys[place] = self.keys[own]
-                elif own.frame is None and is_same_place(stated[place], own.source):
-                    keys[place] = images[place]["path"] = self.keys[own]
-                    self._moved += 1
+        pairs = zip(images, names, strict=True)
+        stated = [str(image.get("dkt_clip") or own[0]).replace("\\", "/") for image, own in pairs]
+        files = [p if is_url(p) else posixpath.join(self.path.parent, p) for p in stated]
+        frames = (image.get("dkt_frame") for image in images)
+        keys, foreign = list(map(_key, relative_paths(files, self.path), frames)), {}
+        for place, (image, file) in enumerate(zip(images, files, strict=True)):
+            if self.knows(keys[place]):
+                continue
+            if "dkt_checksum" not in image:
+                foreign[place] = names[place]
+            elif not (is_url(file) or is_file(file)):
+                keys[place] = self._follow(image, stated[place]) or keys[place]
+        for place, (own, is_near) in self._by_name(foreign).items():
+            if is_near:
+                keys[place] = self.keys[own]
+            elif own.frame is None and is_same_place(stated[place], own.source):
+                keys[place] = images[place]["path"] = self.keys[own]
+                self._moved += 1
         return keys
+
+    def _follow(self, image: Record, path: str) -> str | None:
+        """Find the photo or clip that was at `path` by its checksum, and mend its record."""
+        name = fold(posixpath.basename(path))
+        for picture in self._namesakes.get((name, image.get("dkt_frame")), ()):
+            if _mark(picture) == image["dkt_checksum"]:
+                outdated = [key for key in ("file_name", "dkt_clip") if image.get(key) == path]
+                image |= dict.fromkeys(outdated, self._paths[picture.source])
+                self._moved += 1
+                return self.keys[picture]
+        return None
+
+    def _by_name(self, names: dict[int, Names]) -> dict[int, tuple[Picture, bool]]:
+        """Return the pool's picture for other tools' names, and whether training finds it too."""
+        media, pool = Media(str(self.path), str(self.path)), list(self.pool.values())
+        near = media.photos(names.values())
+        theirs = [near.get(own) or media.stand_in(own) for own in names.values()]
+        matches = match_pictures(theirs, pool, by_number=False)
+        return {
+            place: (pool[match], names[place] in near)
+            for place, picture, match in zip(names, theirs, matches, strict=True)
+            if match >= 0 and not are_other_files(picture, pool[match])
+        }
 
     @cached_property
     def _namesakes(self) -> dict[tuple[str, int | None], list[Picture]]:
@@ -313,7 +293,7 @@ class _Ids:
         return record
 
 
-def pixels_of(picture: Picture) -> Any:
+def pixels_of(picture: Picture) -> np.ndarray:
     """Return what a model gets of a picture."""
     for _, rgb, _ in decode([picture]):
         return rgb
@@ -340,6 +320,20 @@ def moved(box: State, corners: Iterable[float], *outdated: str) -> State:
     return box | {"corners": corners, "record": record}
 
 
+def _as_trained(boxes: list[State], photo: str, stated: Any, file: str) -> list[State]:
+    """Turn or scale the boxes on a photo whose `stated` size is not its own, as training does."""
+    numbered = [Box(b["label"], *b["corners"])._replace(score=n) for n, b in enumerate(boxes)]
+    labels = Labels(file, [Entry((photo,), None, stated, numbered)], fractions=False)
+    read = assemble(
+        labels, "coco", file, images=None, among=(), frames=EVERY_FRAME, need_images=True
+    )
+    found: dict[float, Any] = dict(
+        zip(read.boxes["score"], map(rounded, read.boxes[CORNERS].to_numpy()), strict=True)
+    )
+    pairs = ((box, found.get(number, box["corners"])) for number, box in enumerate(boxes))
+    return [box if now == box["corners"] else moved(box, now, *_OUTLINES) for box, now in pairs]
+
+
 def _box(record: Record, read: Box) -> State:
     record.pop("category_id", None)
     return {
@@ -359,7 +353,7 @@ def _mark(picture: Picture) -> str:
     return mark_of(picture.source) if picture.frame is None else f"bytes{stamp(picture.source)[0]}"
 
 
-def _id(value: object) -> object:
+def _id(value: object) -> float | str:
     """Return an id such that 7, 7.0 and "7" are equal."""
     number = value if isinstance(value, int) else parse_number(str(value))
     return number if isinstance(value, int) or abs(number) < 2**53 else str(value).strip()
@@ -367,4 +361,5 @@ def _id(value: object) -> object:
 
 def _lowered(record: Any) -> Record:
     """Return a record with COCO's own keys in lower case, and all others as they are."""
-    return {low if (low := k.strip().lower()) in _KEYS else k: v for k, v in (record or {}).items()}
+    items = record.items() if isinstance(record, dict) else ()  # `read_coco` refuses all else
+    return {low if (low := key.strip().lower()) in _KEYS else key: v for key, v in items}

@@ -20,7 +20,7 @@ from dkt.io.annotations.box_set import BoxSet
 from dkt.io.output import work_folder
 from dkt.io.paths import Location
 from dkt.io.pictures import EVERY_FRAME, picture_size
-from dkt.report.verdict import Verdict
+from dkt.report.verdict import Verdict, Word
 from dkt.review.coco import REVIEWED, CocoFile, moved, pixels_of, rounded
 from dkt.review.label_file import State
 from dkt.review.server import ReviewPage, close_page
@@ -64,7 +64,7 @@ def review_boxes(
     The other options are those of `suggest_boxes`.
     """
     close_page(Path(out))
-    narrowing = {"frames": pool_frames, "split": pool_split}
+    narrowing: dict[str, Any] = {"frames": pool_frames, "split": pool_split}
     narrowing |= {"queries": queries, "uploaded_after": uploaded_after}
     choice = {
         "classes": classes,
@@ -220,7 +220,16 @@ class FrameSession(Session):
         if not counts:
             return Verdict(headline, {}, notes, "Confirm frames with boxes, and then train.")
         classes = [word for name in counts for word in ("--class", name)]
-        command = ["dkt", "detect", "train", "--labelled", out, *classes, "--out", "model"]
+        command: list[Word] = [
+            "dkt",
+            "detect",
+            "train",
+            "--labelled",
+            out,
+            *classes,
+            "--out",
+            "model",
+        ]
         return Verdict(headline, {}, notes, "Train a detector on them.", command)
 
     def _tally(self) -> Counter[str]:

@@ -79,7 +79,7 @@ class Guesser:
         if given and len(np.unique(taught[places])) > 1:
             head = _quick_head(self.rows[places].astype("f4"), taught[places], classes)
         if not len(columns):
-            return head and partial(_of_places, head, self.rows)
+            return partial(_of_places, head, self.rows) if head else None
         trust = given / (given + _EVEN_AT * len(columns))
 
         def probabilities(places: np.ndarray) -> np.ndarray:
@@ -121,7 +121,7 @@ class Guesser:
         self, labels: np.ndarray, classes: int, columns: np.ndarray
     ) -> list[tuple[int, int, float]]:
         """Return the place, guess and probability where a head that lacks a label is against it."""
-        known, found = np.flatnonzero(labels >= 0), []
+        known, found = np.flatnonzero(labels >= 0), list[tuple[int, int, float]]()
         sizes = np.bincount(labels[known], minlength=classes) + 1  # a head takes classes for even
         fold = folds(labels[known], seed=self.seed) if len(known) else known
         for number in np.unique(fold[fold >= 0]):

@@ -1,6 +1,7 @@
 """The server of a review page. Only the one who has its address, on this machine, gets anything."""
 
 import asyncio
+import atexit
 import getpass
 import html
 import io
@@ -69,6 +70,7 @@ class ReviewPage:
         self._port = ready.result()
         self.url = f"http://127.0.0.1:{self._port}/{self._token}/"
         _running[self.path.resolve()] = self
+        atexit.register(self.close)
 
     @property
     def tunnel(self) -> str:
@@ -89,6 +91,7 @@ class ReviewPage:
         """Stop serving, and let other runs write the file."""
         if _running.get(self.path.resolve()) is self:
             del _running[self.path.resolve()]
+            atexit.unregister(self.close)
             self._stop()
             self._stopped.wait()
 

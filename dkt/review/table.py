@@ -155,8 +155,7 @@ class LabelsTable(LabelFile):
         return key if is_url(key) else str(self.path.parent / key)
 
     def check_name(self, name: str) -> None:
-        is_mark = fold(name) == "none" or not without_marks([name], "A new class")[0]
-        if is_mark or several_labels([name]):
+        if as_classes([name]) != [name] or several_labels([name]):
             raise InputError(
                 f"Training does not take {name!r} for the name of a class. Choose another, such "
                 "as 'other', or skip the photo."
@@ -190,9 +189,12 @@ class LabelsTable(LabelFile):
         if "decision" in values:
             values["checksum"] = state["decision"] and self._mark(key)
         if not rows:
-            values["path"] = self.pool.names[self.places[key]] if self.needs_pool else key
+            is_bare = self.needs_pool and self.knows(key)
+            values["path"] = self.pool.names[self.places[key]] if is_bare else key
         cells = {self._columns[field]: value for field, value in values.items()}
-        self._rows[key] = [self._sheet.set(row, cells) for row in rows or [None]]
+        self._rows[key] = [self._sheet.set(row, cells) for row in rows] or [
+            self._sheet.set(None, cells)
+        ]
         self.states[key] = state
 
     def _read(self) -> None:
@@ -210,7 +212,10 @@ class LabelsTable(LabelFile):
 
         own = {field: table.get(name) for field, name in _OWN.items()}
         keys = self._keys(paths[paths != ""].to_dict(), own["checksum"].to_dict(), sheet)
-        values = [read.rows["label"] if read else [], *(own[field] for field in FIELDS[1:])]
+        values: list[Iterable[str]] = [
+            read.rows["label"] if read else [],
+            *(own[field] for field in FIELDS[1:]),
+        ]
         self._sheet, self.states = sheet, {}
         self._rows: dict[str, list[int]] = {}
         for row, *cells in zip(table.rows, *values, strict=True):
@@ -312,3 +317,9 @@ class LabelsTable(LabelFile):
         for key in self.places:
             keys[fold(posixpath.basename(key))].append(key)
         return keys
+
+
+def as_classes(names: Sequence[str]) -> list[str]:
+    """Return classes under names that a table can hold. In one, ``unknown`` means no label."""
+    pairs = zip(names, without_marks(names, "The classes"), strict=True)
+    return [name if kept and fold(name) != "none" else f"{name} (class)" for name, kept in pairs]

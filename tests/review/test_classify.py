@@ -15,9 +15,9 @@ from tests.review.piles import CLASSES, HOSTILE, RefusedError, Tab, pile, table,
 
 
 def as_trained(*source, **options):
-    rows = dkt.read_set(*source, **options).rows
-    pairs = zip(rows.names, rows.labels, strict=True)
-    return {name.rpartition("/")[2]: rows.classes[label] for name, label in pairs if label >= 0}
+    found = dkt.read_set(*source, **options)
+    pairs = zip(found.refs, found.rows.labels, strict=True)
+    return {file.rpartition("/")[2]: found.classes[label] for file, label in pairs if label >= 0}
 
 
 def test_guesses_follow_the_labels_and_each_decision_is_recorded(serve, tmp_path):
@@ -97,7 +97,7 @@ def test_classes_and_undoing_outlast_the_server(serve, tmp_path):
 
 
 def test_names_stay_text_and_reach_training_as_they_were_given(serve, tmp_path):
-    files = ["=1+1.png", "# a.png", 'b;"c",d.png', "<b>.png", "-é.png", "other.png"]
+    files = ["=1+1.png", "# a.png", 'b;"c",d.png', "<b>.png", "-é.png", " a  b.png"]
     tab = serve(pile(tmp_path, names=files), "pile/labels.csv")
     cards = tab("batch")["cards"]
     given = dict(zip(files, [*HOSTILE, "007"], strict=True))
@@ -221,6 +221,7 @@ def test_a_pool_may_move_and_grow_but_namesakes_are_other_photos(serve, tmp_path
 
 def test_the_loop_of_review_and_training(serve, tmp_path, tiny_network):
     pool, earlier = paint(tmp_path / "pool", 12, 0), paint(tmp_path / "earlier", 2, 1)
+    (earlier / "green").rename(earlier / "unknown")  # which in a table means no label
     tab = serve(pool, labelled=earlier, encoder=tiny_network)
     cards = tab("batch")["cards"]
     assert all(card["guess"] for card in cards)

@@ -2,7 +2,8 @@
 
 import { $, ask, chooseClass, notify, renamed, save, start, summary } from "./page.js";
 
-const SETTLE_MILLISECONDS = 250; // for which a new batch takes no answer that was meant for the last
+/** For so long a new batch takes no Enter, which was meant for the last one. */
+const SETTLE_MILLISECONDS = 250;
 
 /** The `action` and `details` that filled the grid, its `cards`, and the `total` that there are. */
 let view = { action: "batch", cards: [] };
@@ -19,6 +20,7 @@ const earlier = new Map();
 const isBlank = (card) => !card.label && card.decision !== "skipped";
 const isDoubted = (card) => card.reason === "doubted" && !card.answered;
 const isOpen = (card) => !card.saving && (isBlank(card) || isDoubted(card));
+const guessesLeft = () => view.cards.filter((card) => isOpen(card) && isBlank(card) && card.guess);
 const percent = (share) => `${Math.min(99, Math.round(100 * share))}%`;
 
 // Views
@@ -35,7 +37,7 @@ async function load(action, details = {}) {
   show({ action, details, cards, total: reply.total });
 }
 
-/** Show the next batch. The one after it is chosen, and its photos fetched, while it is labelled. */
+/** Show the next batch. While it is labelled, the one after it is chosen and fetched. */
 async function loadBatch() {
   await load("batch", () => ({ planned }));
   planned = (await ask("plan", { shown: batch.cards.map(({ id }) => id) }))?.planned ?? [];
@@ -111,13 +113,13 @@ function cardElement(card) {
 function caption(card) {
   const [guess, label] = [renamed(card.guess), renamed(card.label)];
   const sure = percent(card.probability);
-  const reason = card.reason.split(";")[0].replace("the model is unsure", "");
+  const check = card.reason.startsWith("spot check") ? " · spot check" : "";
   if (card.saving) return ["saving", "Saving…", ""];
   if (isDoubted(card)) return ["doubted", label, `${guess}? ${sure}`];
   if (label) return ["labelled", label, `✓ ${card.decision || card.name}`];
   if (!isBlank(card)) return ["skipped", "Skipped", guess && `${guess}?`];
-  if (guess) return ["guessed", guess, [sure, reason].filter(Boolean).join(" · ")];
-  return ["blank", "Name it…", reason];
+  if (guess) return ["guessed", guess, sure + check];
+  return ["blank", "Name it…", card.reason];
 }
 
 function draw() {
@@ -137,7 +139,7 @@ function draw() {
   $("#skipped").hidden = !summary.skipped;
   $("#skipped span").textContent = `${summary.skipped} skipped`;
   $("#accept span").textContent = view.action === "doubts" ? "Take guess" : "Accept";
-  $("#rest").disabled = !view.cards.some((card) => isBlank(card) && card.guess);
+  $("#rest").disabled = !guessesLeft().length;
   $("#skip span").textContent = view.cards[current]?.label ? "Keep label" : "Skip";
 }
 
@@ -178,7 +180,10 @@ function escape() {
   draw();
 }
 
-const targets = () => (selected.size ? [...selected] : view.cards.slice(current, current + 1));
+function targets() {
+  if (loading) return [];
+  return selected.size ? [...selected] : view.cards.slice(current, current + 1);
+}
 
 function enlarge() {
   const card = view.cards[current];
@@ -192,7 +197,7 @@ function enlarge() {
 
 /** Save what `answerOf` gives for each card: a class, or nothing to skip it or keep its label. */
 async function answer(cards, answerOf) {
-  if (loading || !cards.length) return;
+  if (!cards.length) return;
   const from = view;
   for (const card of cards) {
     card.saving = (card.saving ?? 0) + 1;
@@ -230,7 +235,7 @@ function update(changed) {
 }
 
 function accept(cards) {
-  if (performance.now() - shownAt < SETTLE_MILLISECONDS) return;
+  if (loading || performance.now() - shownAt < SETTLE_MILLISECONDS) return;
   // A label is replaced by a guess only where that is on show beside it.
   const guessed = cards.filter((card) => card.guess && (!card.label || isDoubted(card)));
   if (guessed.length) answer(guessed, (card) => card.guess);
@@ -240,15 +245,17 @@ function accept(cards) {
 const give = (name) => answer(targets(), () => name);
 
 function askClass() {
-  const count = targets().length;
-  if (count) chooseClass(count > 1 ? `The class of ${count} photos` : "The class of this photo", give);
+  const cards = targets(); // these, even if the next batch arrives meanwhile
+  const question = `The class of ${cards.length > 1 ? `${cards.length} photos` : "this photo"}`;
+  if (cards.length) chooseClass(question, (name) => answer(cards, () => name));
 }
 
 function undone({ cards }) {
   const ids = new Set(cards.map(({ id }) => id));
-  const isElsewhere = cards.some((card) => isBlank(card) && !view.cards.some(({ id }) => id === card.id));
-  if (isElsewhere) {
-    show({ action: "batch", details: {}, cards: cards.map((card) => earlier.get(card.id) ?? card) });
+  const shown = new Set(view.cards.map(({ id }) => id));
+  if (cards.some((card) => isBlank(card) && !shown.has(card.id))) {
+    const again = cards.map((card) => earlier.get(card.id) ?? card);
+    show({ action: "batch", details: {}, cards: again });
   }
   for (const card of view.cards) card.answered &&= !ids.has(card.id);
   update(cards);
@@ -271,7 +278,7 @@ start({
       run: () => accept(targets()) },
     { keys: ["Shift+Enter"], button: "Accept the rest", id: "rest",
       help: "Accept every guess that is left",
-      run: () => accept(view.cards.filter((card) => isOpen(card) && isBlank(card) && card.guess)) },
+      run: () => accept(guessesLeft()) },
     { keys: ["c", "/"], button: "Class…", help: "Type a class, old or new", run: askClass },
     { keys: ["s"], button: "Skip", id: "skip", help: "Skip the photo, or keep its label",
       run: () => answer(targets(), () => "") },
@@ -279,7 +286,8 @@ start({
     { keys: ARROWS.map((key) => `Shift+${key}`), shown: "⇧ ← → ↑ ↓", help: "Move and select",
       run: move, repeats: true },
     { keys: [" "], help: "Select, or unselect", run: () => select(current) },
-    { keys: ["a", "Ctrl+a"], button: "Select all", help: "Select all that are left", run: selectAll },
+    { keys: ["a", "Ctrl+a"], button: "Select all", help: "Select all that are left",
+      run: selectAll },
     { keys: ["Escape"], help: "Select none, or go back", run: escape },
     { keys: ["m"], button: "More like it", help: "Find more photos like this one",
       run: () => view.cards.length && load("alike", { photo: view.cards[current].id }) },

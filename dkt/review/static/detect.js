@@ -9,10 +9,10 @@ const MOST_ZOOM = 32;
 const LEAST_DRAG = 4; // screen pixels, below which it is a click
 const KEY_STEP = 3; // screen pixels
 const STATUS = {
-  new: "Not reviewed", begun: "Begun, not yet a label", skipped: "Skipped", reviewed: "✓ Reviewed",
+  new: "Not reviewed", begun: "Not yet confirmed", skipped: "Skipped", reviewed: "✓ Reviewed",
 };
 
-/** The server's word on the frame on show. Its `boxes` run ahead of that while they are `unsaved`. */
+/** The frame on show, as the server has it but for the `boxes` that are `unsaved`. */
 let frame = { id: 0, boxes: [] };
 let currentId = null;
 let pen = null; // the class of new boxes
@@ -44,11 +44,13 @@ function load(number = null) {
 /** Show a frame. Its boxes appear with its picture, and never on the last one. */
 async function show(next) {
   if (!next) return;
-  if (next.fault) notify(next.fault);
   if (next.id !== frame.id || !frame.width) {
     const image = element("img", { alt: next.name, draggable: false });
     if (!next.fault) image.src = `pictures/large/${next.id}`;
-    await image.decode().catch(() => (next = { ...next, width: 0, boxes: [] }));
+    await image.decode().catch(() => {
+      notify(next.fault ?? `${next.name} cannot be shown. Skip it.`);
+      next = { ...next, width: 0, boxes: [] };
+    });
     $("#stage img").replaceWith(image);
     [currentId, zoom] = [null, 1];
   }
@@ -179,6 +181,10 @@ function finish(changes) {
   });
 }
 
+function confirmWithout(boxes) {
+  if (isReady()) finish({ remove: boxes.map(({ id }) => id), status: "reviewed" });
+}
+
 function withBox(use) {
   if (!isReady()) return;
   if (currentBox()) use(currentBox());
@@ -228,7 +234,8 @@ function addBoxInView() {
 /** Set a box to `from`, with the values at the places `moves` shifted, within the picture. */
 function shift(box, from, moves, by) {
   const size = [frame.width, frame.height];
-  if (moves.length === 4) by = by.map((d, axis) => clamp(d, -from[axis], size[axis] - from[axis + 2]));
+  const whole = (way, axis) => clamp(way, -from[axis], size[axis] - from[axis + 2]);
+  if (moves.length === 4) by = by.map(whole);
   const [x1, y1, x2, y2] = from.map((value, place) =>
     clamp(value + (moves.includes(place) ? by[place % 2] : 0), 0, size[place % 2]));
   const corners = [Math.min(x1, x2), Math.min(y1, y2), Math.max(x1, x2), Math.max(y1, y2)];
@@ -295,17 +302,18 @@ start({
     "resize it. The wheel zooms, and the right button pans.",
   commands: [
     { keys: ["Enter"], button: "Confirm", help: "Accept its boxes as all that there are",
-      run: () => isReady() && finish({ status: "reviewed" }) },
+      run: () => confirmWithout([]) },
     { keys: ["e"], button: "Empty", help: "Confirm that the frame has no object",
-      run: () => isReady() && finish({ remove: frame.boxes.map(({ id }) => id), status: "reviewed" }) },
-    { keys: ["s"], button: "Skip", help: "Skip the frame", run: () => finish({ status: "skipped" }) },
+      run: () => confirmWithout(frame.boxes) },
+    { keys: ["s"], button: "Skip", help: "Skip the frame",
+      run: () => finish({ status: "skipped" }) },
     { keys: ["b"], button: "Next box", help: "Choose the next box", run: nextBox },
     { keys: ["a"], button: "Accept", help: "Accept the box",
       run: () => decide((box) => ({ put: [box] })) },
     { keys: ["x", "Delete", "Backspace"], button: "Reject", help: "Reject the box",
       run: () => decide((box) => ({ remove: [box.id] })) },
     { keys: ["c", "/"], button: "Class…", help: "Type the class of the box, and of new ones",
-      run: () => chooseClass(currentBox() ? "The class of this box" : "The class of new boxes", give) },
+      run: () => chooseClass(`The class of ${currentBox() ? "this box" : "new boxes"}`, give) },
     { keys: ["d"], button: "Draw", help: "Put a new box in the middle", run: addBoxInView },
     { keys: ARROWS, shown: "← → ↑ ↓", help: "Move the box, or else the view", run: nudge,
       repeats: true },

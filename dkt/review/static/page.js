@@ -288,7 +288,9 @@ export function start(given) {
   }
   addEventListener("keydown", (event) => pressed(event, commands));
   // A click leaves the focus where it is, so that Enter keeps its meaning.
-  addEventListener("mousedown", (event) => event.target.closest("button") && event.preventDefault());
+  addEventListener("mousedown", (event) => {
+    if (event.target.closest("button")) event.preventDefault();
+  });
   addEventListener("beforeunload", (event) => unsaved && event.preventDefault());
   const look = async () => {
     if (!document.hidden) await ask("look");
