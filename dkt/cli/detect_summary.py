@@ -26,9 +26,8 @@ def print_study(run: Path, *, tables: bool = False, **files: Path) -> None:
 
     stored = DetectRun(run)
     verdict = study_verdict(stored)
-    print(
-        replace(verdict, facts={**verdict.facts, "Report": Path("report.html"), **files}).text(run)
-    )
+    facts = {**verdict.facts, "Report": Path("report.html"), **files}
+    print(replace(verdict, facts=facts).text(run))
     if tables:
         print()
         print_results(stored.table("results"))
@@ -57,14 +56,10 @@ def print_trained(detector: "Detector", step: "Train") -> None:
     pool = [picture for mentor in step.mentors for picture in mentor.found.pictures]
     pictures = pool or [p for labels in step.method.labels.values() for p in labels.pictures]
     with collecting_left_out():
-        if first := next(decode(pictures), None):
-            milliseconds, shape = (
-                1000 * seconds_of(lambda: detector.detect(first[1])),
-                first[1].shape,
-            )
-            facts["Speed"] = (
-                f"{rate(milliseconds)} frames a second on one core, at {shape[1]} x {shape[0]}"
-            )
+        if (rgb := next((rgb for _, rgb, _ in decode(pictures)), None)) is not None:
+            speed = rate(1000 * seconds_of(lambda: detector.detect(rgb)))
+            size = f"{rgb.shape[1]} x {rgb.shape[0]}"
+            facts["Speed"] = f"{speed} frames a second on one core, at {size}"
     facts["Model"], inputs, model = step.out, inputs_of(pictures), step.out
     advice = "Correct its boxes on some of the pool, and add those to your labels."
     command = review_command(inputs, detector.labels, model, Path(f"{model}-labels.json"))

@@ -55,7 +55,7 @@ def write_report(run: Run) -> Path:
         run,
         "detect.html",
         study_verdict(stored),
-        _needless_settings(stored),
+        omit=[] if "baseline" in aps else ["self training"],
         labelled=stored.labelled,
         words=stored.words,
         colours=COLOURS,
@@ -176,13 +176,6 @@ def _section(stored: DetectRun, label: str) -> dict[str, Any]:
         "worst": worst_pictures(stored, label),
         "compared": before_and_after(stored, label) if has_baseline else {},
     }
-
-
-def _needless_settings(stored: DetectRun) -> list[str]:
-    """Return the settings that had no bearing on the run."""
-    applies = {"self training": "baseline" in set(stored.table("results")["method"])}
-    applies |= dict.fromkeys(("backbone", "epochs"), "neural" in stored.settings["kinds"])
-    return [name for name, does in applies.items() if not does]
 
 
 def _class(run: Run, label: str | None) -> str:
