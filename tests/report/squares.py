@@ -11,7 +11,6 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from dkt.detect.kinds import KINDS
 from dkt.detect.model import Detections, Detector
 from dkt.detect.options import DetectOptions
 from dkt.detect.study import Study
@@ -100,7 +99,6 @@ def stand_in(patch, apprentice=19, baseline=31):
         return StandIn(tuple(examples), apprentice if is_taught else baseline, kind)
 
     trainer = SimpleNamespace(fit=fit, plan=lambda *arguments, **options: [])
-    patch.setitem(KINDS, "neural", "neural")
     patch.setattr("dkt.detect.apprenticeship.trainer_of", lambda kind: trainer)
 
 
