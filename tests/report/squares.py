@@ -52,16 +52,15 @@ def find_squares(frame):
 class StandIn(Detector):
     """Puts its box beside any square whose side is under `least`."""
 
-    names: tuple
     least: int
     sort: str
 
     lowest_score = 0.0
     passes = []  # noqa: RUF012
-    thresholds = property(lambda self: dict.fromkeys(self.names, 0.5))
+    thresholds = property(lambda self: dict.fromkeys(self.models, 0.5))
     kind = property(lambda self: self.sort)
     min_size = 16
-    fingerprint = property(lambda self: f"{self.names}{self.least}")
+    fingerprint = property(lambda self: f"{self.models}{self.least}")
 
     @property
     def training(self):
@@ -71,24 +70,24 @@ class StandIn(Detector):
         return {"boxes_given": 9, "boxes_used": 8} | learnt
 
     def of_class(self, *names):
-        return replace(self, names=names)
+        return replace(self, models=names)
 
     def from_height(self, height):
         return self
 
     @classmethod
     def _find(cls, several, picture, **options):
-        cls.passes.append([name for each in several for name in each.names])
+        cls.passes.append([name for each in several for name in each.models])
         boxes, scores, labels = find_squares(picture)
         found = []
         for each in several:
-            own = np.isin(labels, each.names)
+            own = np.isin(labels, each.models)
             astray = boxes[:, 2:3] - boxes[:, :1] < each.least
             found.append(Detections((boxes + 14 * astray)[own], scores[own], labels[own]))
         return found
 
     def _datasets(self):
-        return {name: xr.Dataset(attrs={"label": name, "kind": self.sort}) for name in self.names}
+        return {name: xr.Dataset(attrs={"label": name, "kind": self.sort}) for name in self.models}
 
 
 def stand_in(patch, apprentice=19, baseline=31):
