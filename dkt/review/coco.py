@@ -327,10 +327,10 @@ def _as_trained(boxes: list[State], photo: str, stated: Any, file: str) -> list[
     read = assemble(
         labels, "coco", file, images=None, among=(), frames=EVERY_FRAME, need_images=True
     )
-    found: dict[float, Any] = dict(
+    found = dict(
         zip(read.boxes["score"], map(rounded, read.boxes[CORNERS].to_numpy()), strict=True)
     )
-    pairs = ((box, found.get(number, box["corners"])) for number, box in enumerate(boxes))
+    pairs = ((box, found.get(number) or box["corners"]) for number, box in enumerate(boxes))
     return [box if now == box["corners"] else moved(box, now, *_OUTLINES) for box, now in pairs]
 
 

@@ -257,9 +257,11 @@ class LabelsTable(LabelFile):
         return place
 
     def _path_column(self, table: Table, read: LabelTable | None) -> tuple[int | None, pd.Series]:
+        self._is_joined = False
         if not read or not read.paths:
             return table.find(*PATH_HEADERS), table.get()
         name = max(read.paths, key=lambda name: sum(map(is_image_name, read.paths[name])))
+        self._is_joined = name.startswith("folder + ")
         return table.header.index(name.removeprefix("folder + ")), read.paths[name]
 
     def _keys(self, paths: dict[int, str], marks: dict[int, str], sheet: Sheet) -> dict[int, str]:
@@ -273,6 +275,8 @@ class LabelsTable(LabelFile):
             if not (self.knows(keys[row]) or is_url(file) or is_file(file)):
                 absent[row] = others[row]
         found, are_bare = self._seek(absent, marks)
+        # A path that stands in two columns is not mended.
+        are_bare |= bool(found) and self._is_joined
         self.needs_pool = are_bare or not all(isinstance(f, str) for f in self.pool.files)
         taken = set(keys.values())
         found = {row: key for row, key in found.items() if self.needs_pool or key not in taken}

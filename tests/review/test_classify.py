@@ -11,7 +11,7 @@ from dkt.learning.rows import Rows
 from dkt.review.classify import SPOT_CHECK
 from dkt.review.guesses import Guesser
 from tests.classify.test_few_labels import paint
-from tests.review.piles import CLASSES, HOSTILE, RefusedError, Tab, pile, table, truth
+from tests.review.piles import CLASSES, HOSTILE, RefusedError, Tab, pile, table, truth, write_store
 
 
 def as_trained(*source, **options):
@@ -163,11 +163,18 @@ def test_a_table_that_cannot_be_continued_is_left_alone(serve, tmp_path, content
     assert (tmp_path / "labels.csv").read_text() == content
 
 
-def test_a_table_of_bare_names_keeps_to_them(serve, tmp_path):
-    (out := tmp_path / "labels.csv").write_text("image,label\nANT-0.PNG,ant\nbee-0,bee\n")
+@pytest.mark.parametrize(
+    "content",
+    [
+        "image,label\nANT-0.PNG,ant\nbee-0,bee\n",
+        "folder,file,label\nD:/pile,ant-0.png,ant\nD:/pile,bee-0.png,bee\n",
+    ],
+)
+def test_a_table_that_needs_its_pool_keeps_its_paths(serve, tmp_path, content):
+    (out := tmp_path / "labels.csv").write_text(content)
     tab = serve()
     tab.answer(tab("batch")["cards"][:2])
-    assert "pile" not in out.read_text()
+    assert "pile/" not in out.read_text()
     assert len(as_trained(tmp_path / "pile", labels=out)) == 4
     assert "--labels" in serve().page._session.verdict().command
 
@@ -249,6 +256,27 @@ def test_a_models_guesses_give_way_to_labels_of_a_new_class():
     assert set(guesser.fit(labels, 3, np.arange(2))(places).argmax(axis=1)) == {0, 1}
     labels[[2, 5, 8]] = 2
     assert np.mean(guesser.fit(labels, 3, np.arange(2))(places).argmax(axis=1) == classes) > 0.95
+
+
+@pytest.mark.parametrize("count", [1, 8])
+def test_a_pool_of_copies_is_labelled_to_its_end(serve, tmp_path, count):
+    names = pile(tmp_path, names=[f"{number}.png" for number in range(count)]).names
+    tab = serve(write_store(tmp_path / "same.zarr", tmp_path / "pile", names, np.ones((count, 20))))
+    for number in range(count):
+        cards = tab("batch")["cards"]
+        assert len(cards) == count - number
+        assert len(tab("alike", photo=cards[0]["id"])["cards"]) == len(cards)
+        tab.answer(cards[:1], "ab"[number % 2])
+    assert tab("batch")["cards"] == tab("plan", shown=[])["planned"] == tab("doubts")["cards"] == []
+
+
+def test_a_table_of_suggestions_is_taken_up(serve, tmp_path):
+    store, out = pile(tmp_path), tmp_path / "labels.csv"
+    suggested = dkt.suggest_labels(store, out, count=24)
+    tab = serve(store)
+    tab.answer(tab("batch")["cards"])
+    assert table(out)["reason"].to_dict() == dict(suggested[["path", "reason"]].to_numpy())
+    assert len(as_trained(out)) == 24
 
 
 def test_a_pool_without_photos_is_refused(tmp_path):
