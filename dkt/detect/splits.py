@@ -152,7 +152,7 @@ def assign_folds(
     return _with_gaps(boxes.pictures, _folds(boxes, count, groups, seed, relatives), relatives)
 
 
-def set_aside(
+def split_off(
     boxes: BoxSet,
     groups: Groups,
     seed: int,
@@ -172,7 +172,7 @@ def hold_out(
     boxes: BoxSet, groups: Groups, seed: int, relatives: Relatives | None = None
 ) -> np.ndarray:
     """Return bool (pictures,): about a fifth."""
-    if not (held := set_aside(boxes, groups, seed, relatives)[1]).any():
+    if not (held := split_off(boxes, groups, seed, relatives)[1]).any():
         raise InputError(_TOO_FEW)
     return held
 

@@ -14,7 +14,7 @@ from dkt.detect.splits import (
     hold_out,
     hold_out_pool,
     read_groups,
-    set_aside,
+    split_off,
     split_study,
 )
 from dkt.io.annotations.box_set import BoxSet
@@ -84,7 +84,7 @@ def test_the_stretches_of_a_cut_clip_do_not_touch(step, gap):
     boxes = box_set(frames(1, 300 * step)[::step], [])
     folds = assign_folds(boxes, 3, {}, 0).tolist()
     assert folds == [0] * (100 - gap) + [GAP] * gap + [1] * (100 - gap) + [GAP] * gap + [2] * 100
-    rest, held = set_aside(boxes, {}, 0, parts=10)
+    rest, held = split_off(boxes, {}, 0, parts=10)
     assert np.flatnonzero(rest).tolist() == [*range(270 - gap)]
     assert np.flatnonzero(held).tolist() == [*range(270, 300)]
 
@@ -92,7 +92,7 @@ def test_the_stretches_of_a_cut_clip_do_not_touch(step, gap):
 def test_gaps_spare_most_of_a_short_clip_and_all_of_a_whole_one():
     assert assign_folds(box_set(frames(1, 8), []), 2, {}, 0).tolist() == [0, 0, 0, GAP, 1, 1, 1, 1]
     assert GAP not in assign_folds(box_set(frames(5, 20), []), 5, {}, 0)
-    rest, held = set_aside(box_set(photos("a.jpg"), []), {}, 0)
+    rest, held = split_off(box_set(photos("a.jpg"), []), {}, 0)
     assert (rest.tolist(), held.tolist()) == ([True], [False])
 
 

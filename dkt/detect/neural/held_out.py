@@ -11,7 +11,7 @@ from dkt.core.boxes import CORNERS
 from dkt.core.metrics import all_point_ap, match, precision_recall
 from dkt.detect.neural.tiles import Objects, Tile
 from dkt.detect.relatives import relatives_of, signatures_of
-from dkt.detect.splits import Groups, set_aside
+from dkt.detect.splits import Groups, split_off
 from dkt.detect.thresholds import best_f1
 from dkt.io.annotations.box_set import BoxSet
 
@@ -32,7 +32,7 @@ def hold_out(
     signatures = signatures_of(examples.pictures, folder)
     relatives = relatives_of(examples.pictures, signatures, examples.bursts)
     parts = max(_PARTS, shown // _ENOUGH)
-    is_learnt, is_held = set_aside(examples, groups, seed, relatives, parts)
+    is_learnt, is_held = split_off(examples, groups, seed, relatives, parts)
     if 1 - is_learnt.mean() > _MOST_LOST:
         return list(tiles), []
     is_lost = pd.Series(~is_learnt[sure["picture"]], sure.index)
