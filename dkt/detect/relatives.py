@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from dkt.core.errors import InputError, leave_out_unreadable
-from dkt.detect.units import noun_for, picture_key, picture_units
+from dkt.detect.units import noun_for, picture_key, resumed_units
 from dkt.io.paths import is_folder, open_binary
 from dkt.io.pictures import Picture, decode, list_pictures, moment_of
 from dkt.learning.relatives import Relatives, find_copies, find_relatives
@@ -24,8 +24,9 @@ def signatures_of(pictures: Sequence[Picture], folder: Path) -> np.ndarray:
     signatures = np.zeros(len(pictures), SIGNATURE)
     places = {picture_key(picture): place for place, picture in enumerate(pictures)}
     with Stage("relatives", folder, None, noun=noun_for(pictures)) as stage:
-        for part in stage.map(_sign, picture_units(pictures)):
-            signatures[[places[key] for key in part["key"]]] = part["signatures"]
+        for part in stage.map(_sign, resumed_units(pictures, stage)):
+            wanted = np.array([key in places for key in part["key"]], bool)
+            signatures[[places[key] for key in part["key"][wanted]]] = part["signatures"][wanted]
     return signatures
 
 

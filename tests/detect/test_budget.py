@@ -5,6 +5,7 @@ import pytest
 
 from dkt.core.errors import InputError, collecting_left_out
 from dkt.detect.budget import best_first, most_useful
+from dkt.detect.relatives import signatures_of
 from dkt.io.pictures import list_pictures
 from tests.detect.footage import WIDTH, box_at, film, ground, with_animals
 from tests.photos import scene
@@ -88,3 +89,9 @@ def test_counts_at_the_limits(pan, tmp_path):
     assert best_first([], 3, tmp_path) == []
     with pytest.raises(InputError, match="1 or more"):
         most_useful(pan, 0, tmp_path)
+
+
+def test_another_choice_from_a_pool_is_not_decoded_again(tmp_path, pan, monkeypatch):
+    every = signatures_of(pan, tmp_path)
+    monkeypatch.delattr("dkt.detect.relatives.decode")
+    assert signatures_of(pan[5::7], tmp_path).tobytes() == every[5::7].tobytes()
