@@ -191,7 +191,7 @@ def _takes_no_text(name: str, mentor: str) -> InputError:
 
 def _lacks(sources: Sequence[BoxSource], classes: Sequence[str]) -> InputError:
     names = dict.fromkeys(source.name for source in sources)
-    labels = {label for source in sources for label in source.labels or ()} - {"N/A"}
+    labels = {label for source in sources for label in source.labels or ()}
     return InputError(
         f"{some(names)} cannot find {some(classes)}. Use owlvit, which finds what you name "
         "(--mentor owlvit), or map a known name to yours with --rename THEIRS=YOURS. "

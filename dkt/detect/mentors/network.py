@@ -48,7 +48,7 @@ class NetworkMentor(ModelSource):
 
     @property
     def labels(self) -> tuple[str, ...] | None:
-        return self.network.labels
+        return tuple(name for name in self.network.labels if name != "N/A")  # COCO's unused ids
 
     def cache_key(self, scan: Scan) -> object:
         """The family follows from the weights, and the keys that stores hold do not have it."""

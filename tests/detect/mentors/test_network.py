@@ -1,4 +1,5 @@
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ import pytest
 import dkt
 from dkt.core.errors import InputError
 from dkt.detect.mentors import open_mentor
+from dkt.detect.mentors.network import NetworkMentor
 from dkt.detect.options import Scan
 from dkt.io.images import read_image
 from tests.io.photos import save
@@ -96,3 +98,8 @@ def test_detr_finds_the_rider_and_the_horse_in_a_real_photo(hf, data):
     frame = read_image(data / "voc2007" / "labelled" / "JPEGImages" / "000017.jpg")
     found = check_as_in_torch(hf, opened("detr"), frame)
     assert set(found.labels[found.scores > 0.9]) == {"horse", "person"}
+
+
+def test_an_unused_id_is_no_class():
+    network = SimpleNamespace(labels=("N/A", "person", "N/A", "hat"))
+    assert NetworkMentor(name="detr", network=network).labels == ("person", "hat")

@@ -13,6 +13,7 @@ from dkt.detect.mentors.network import THRESHOLDS, in_a_photo, one_per_object
 from dkt.detect.options import DetectOptions, Scan
 from dkt.detect.thresholds import above_strays
 from dkt.detect.train import Train
+from dkt.io.pictures import decode
 from tests.detect.signs import box_set, photos
 from tests.networks.models import LAYERS, PHOTOS, VIT, forbid_torch, save_settings
 
@@ -236,3 +237,14 @@ def test_labels_lower_the_threshold_unless_the_pool_is_far_emptier(owl, showing,
         found.classes[0], found, box_set(labelled, rows), truth, np.arange(2)
     )
     assert (chosen.score, chosen.recall) == pytest.approx((expected, float(expected < 0.2)))
+
+
+@pytest.mark.exhaustive
+def test_owlvit_finds_the_people_of_a_real_clip_by_one_word(hf, data, tmp_path):
+    clip, frames = data / "pets2009" / "video.avi", slice(0, 400, 40)
+    found = dkt.predict_boxes("owlvit", clip, tmp_path / "out", classes="person", frames=frames)
+    results = dkt.evaluate_detections(found, clip, labels=clip.with_name("gt.txt"), frames=frames)
+    assert results.set_index("metric")["value"]["ap50"] > 75
+    assert 0.15 < found.thresholds["person"] < 0.4
+    frame = next(decode(found.pictures))[1]
+    check_as_in_the_pipeline(hf, opened("owlvit", {"person": []}), [frame])
