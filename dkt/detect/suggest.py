@@ -167,7 +167,7 @@ class Suggest:
                 "name": [*file_stems(pictures).values()],
                 "guesses": np.bincount(guesses.boxes["picture"], minlength=len(pictures)),
                 "reason": reasons,
-                "path": [picture.source for picture in pictures],
+                "image": [picture.name for picture in pictures],  # exports are passed on
                 "frame": pd.array([picture.frame for picture in pictures], dtype="Int64"),
             }
         )
@@ -199,7 +199,7 @@ def suggest_boxes(
 ) -> pd.DataFrame:
     """Export the `count` pictures that are most worth boxing to the folder `out`, and list them.
 
-    The table is ``rank,name,guesses,reason,path,frame``, best first, and is in the folder too.
+    The table is ``rank,name,guesses,reason,image,frame``, best first, and is in the folder too.
     Once its boxes are corrected, the folder is a labelled set.
 
     Parameters

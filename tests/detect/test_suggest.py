@@ -29,6 +29,7 @@ def test_the_export_has_the_guesses_and_its_table(tmp_path, out_format):
     assert (len(exported.boxes), exported.classes) == (4, ["sign"])
     assert table[["rank", "guesses"]].to_numpy().tolist() == [[n, 1] for n in (1, 2, 3, 4)]
     assert pd.read_csv(out / "suggestions.csv")["frame"].tolist() == table["frame"].tolist()
+    assert str(tmp_path) not in (out / "suggestions.csv").read_text()
 
 
 def test_boxed_pictures_teach_and_are_safe_and_the_others_are_no_background(tmp_path):
