@@ -16,26 +16,28 @@ from dkt.io.video import index_clip, start_time
 _READERS = 8  # threads, which mostly wait for the disk
 
 
-def count_table(sure: BoxSet, pictures: Sequence[Picture], unread: Collection[str]) -> pd.DataFrame:
+def count_table(
+    sure: BoxSet, pictures: Sequence[Picture], unread: Collection[str], lost: Sequence[Picture]
+) -> pd.DataFrame:
     """Return ``image,frame,seconds,time,utc_offset,status``, a column a class, and ``path``.
 
     Pictures that `sure` does not list have no counts. Their status is "unreadable" if their place
-    is among the `unread`, and otherwise "not seen".
+    is among the `unread`, and otherwise "not seen". The `lost` come last, and are not opened.
     """
-    classes = list(dict.fromkeys([*sure.declared, *sure.classes]))
-    real = sure.boxes[~sure.boxes["ignore"]]
+    classes, real = sure.listed_classes, sure.boxes[~sure.boxes["ignore"]]
     counts = np.zeros((len(sure.pictures), len(classes)), int)
     np.add.at(counts, (real["picture"], pd.Index(classes).get_indexer(real["label"])), 1)
     seen = [picture.place for picture in sure.pictures]
-    status = dict.fromkeys(unread, "unreadable")
+    status = dict.fromkeys([*unread, *(picture.place for picture in lost)], "unreadable")
     status.update(zip(seen, np.where(counts.any(axis=1), "found", "empty").tolist(), strict=True))
 
+    times, pictures = _times(pictures), [*pictures, *lost]
     places = [picture.place for picture in pictures]
     table = pd.DataFrame(
         {
             "image": [picture.name for picture in pictures],
             "frame": pd.array([picture.frame for picture in pictures], dtype="Int64"),
-            **_times(pictures),
+            **{name: column + [None] * len(lost) for name, column in times.items()},
             "status": [status.get(place, "not seen") for place in places],
         }
     )

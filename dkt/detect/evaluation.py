@@ -29,8 +29,6 @@ from dkt.io.paths import Location
 from dkt.io.pictures import EVERY_FRAME, Picture, are_other_files, decode, match_pictures
 from dkt.io.tables import write_table
 from dkt.report.detect_scores import Bootstrap, score_table
-from dkt.runtime.plan import Plan
-from dkt.runtime.workers import Resources
 
 logger = logging.getLogger(__name__)
 
@@ -88,14 +86,6 @@ class Evaluate:
                 count,
             )
 
-    @property
-    def out(self) -> Path:
-        return Path(self.table or "")
-
-    def plan(self, available: Resources) -> list[Plan]:
-        """It needs no workers."""
-        return []
-
     def run(self) -> Evaluation:
         evaluation = evaluate(self.found, self.truth, self.classes)
         if self.table is not None:
@@ -137,24 +127,21 @@ def evaluate_detections(
     >>> results.query("metric == 'ap50'")[["class", "value"]].to_numpy().tolist()
     [['fox', 100.0], ['owl', 0.0]]
     """
-    return (
-        Evaluate(
-            detections,
-            truth,
-            out,
-            classes=classes,
-            rename=rename,
-            reading={"format": detections_format, "columns": detections_columns},
-            overwrite=overwrite,
-            labels=labels,
-            split=split,
-            frames=frames,
-            format=format,
-            columns=columns,
-        )
-        .run()
-        .results
+    step = Evaluate(
+        detections,
+        truth,
+        out,
+        classes=classes,
+        rename=rename,
+        reading={"format": detections_format, "columns": detections_columns},
+        overwrite=overwrite,
+        labels=labels,
+        split=split,
+        frames=frames,
+        format=format,
+        columns=columns,
     )
+    return step.run().results
 
 
 def evaluate(found: BoxSet, truth: BoxSet, classes: Sequence[str] | None = None) -> Evaluation:

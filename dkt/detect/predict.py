@@ -16,9 +16,7 @@ from dkt.detect.counts import count_table
 from dkt.detect.evaluation import as_truth
 from dkt.detect.mentors import MentorLike, assign_mentors, check_taught, open_mentor
 from dkt.detect.mentors.base import Prediction
-from dkt.detect.mentors.stored import (
-    write_scores,
-)
+from dkt.detect.mentors.stored import StoredBoxes, write_scores
 from dkt.detect.options import (
     MentorImages,
     Names,
@@ -183,9 +181,7 @@ class Predict:
         sure = found.where(is_sure(found))
         written, table = self._write(found, shown), None
         if self.counts is not None:
-            lost = self.pool.lost()
-            places = [*(each.name for each in unread), *(picture.place for picture in lost)]
-            table = count_table(sure, pictures + lost, places)
+            table = count_table(sure, pictures, [each.name for each in unread], self.pool.lost())
             with staged(self.counts, overwrite=self.overwrite) as target:
                 write_table(table, target)
         if self.draw is not None:
@@ -199,9 +195,9 @@ class Predict:
         everything = self.low_scores or (for_ap and self.threshold is None)
         chosen = found if everything else found.where(is_sure(found))
         if self.format == "zarr":
-            if not self.finder.sources[0].sees_pixels:
+            if isinstance(source := self.finder.sources[0], StoredBoxes) and not source.found.store:
                 chosen = chosen.on(shown)  # a file may name only the pictures that have a box
-            if self.budget:
+            if self.budget and self.pool.split is None:  # other splits' frames may lie between
                 settings["frames"] = self.pool.settings["pool frames"]
             return write_detections(chosen, self.out, settings=settings, overwrite=self.overwrite)
         with staged(self.out, overwrite=self.overwrite) as target:

@@ -4,9 +4,9 @@ import logging
 import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -26,14 +26,7 @@ from dkt.detect.mentors.stored import (
     renamed,
 )
 from dkt.detect.model import Detector, check_detector_output, is_detector
-from dkt.detect.options import (
-    DetectOptions,
-    Names,
-    Preset,
-    Scan,
-    one_or_more,
-    resolve_classes,
-)
+from dkt.detect.options import DetectOptions, Names, Preset, Scan, one_or_more, resolve_classes
 from dkt.detect.splits import apart_from
 from dkt.io.annotations.box_set import BoxSet, concatenate
 from dkt.io.output import store_attrs, work_folder
@@ -42,9 +35,6 @@ from dkt.io.pictures import Picture, list_frames
 from dkt.runtime.plan import Plan, run_step
 from dkt.runtime.workers import Resources
 from dkt.store.detections import without_replaced
-
-if TYPE_CHECKING:
-    pass
 
 logger = logging.getLogger(__name__)
 
@@ -223,8 +213,8 @@ def _labels_and_detections(
     for boxes in added:
         if review := read_review(boxes):
             logger.info(
-                "%d exported pictures were corrected, and count as labels. The other %d are as "
-                "the mentor left them, so what it missed there is not taken for background.",
+                "%d exported pictures were corrected, and count as labels. The other %d count "
+                "only as pictures that a mentor has seen.",
                 *(len(review.corrected.pictures), len(review.unchanged.pictures)),
             )
             labels.append(review.corrected)
@@ -260,7 +250,8 @@ def _pool_of(found: BoxSet) -> list[Picture]:
             clips[picture.source, picture.name].append(picture.frame)
     for clip, numbers in clips.items():
         span = range(min(numbers), max(numbers) + 1)
-        pool += [p for p in list_frames(*clip)[slice(*settings["frames"])] if p.frame in span]
+        with suppress(InputError):  # a clip that is gone is left out in training
+            pool += [p for p in list_frames(*clip)[slice(*settings["frames"])] if p.frame in span]
     return pool
 
 

@@ -7,6 +7,7 @@ from PIL import ExifTags, Image
 from dkt.core.errors import InputError
 from dkt.detect.predict import predict_boxes
 from tests.detect.signs import find_plates, signs_in, write_clip
+from tests.web import serve
 
 
 def counted(model, inputs, **options):
@@ -104,3 +105,11 @@ def test_the_table_takes_the_place_of_nothing(tmp_path, name, message):
     (tmp_path / "mine.csv").write_text("notes")
     with pytest.raises(InputError, match=message):
         predict_boxes(find_plates, pool, tmp_path / "a.csv", counts=tmp_path / name)
+
+
+def test_a_url_that_failed_has_a_row_and_is_not_asked_for_again(tmp_path):
+    with serve() as site:
+        (urls := tmp_path / "urls.csv").write_text(f"{site.url}/photo/1\n{site.url}/missing\n")
+        table = counted(find_plates, urls, classes="sign")
+    assert table.iloc[1][["image", "time", "status"]].tolist() == ["missing", "", "unreadable"]
+    assert len(site.requests) == 2

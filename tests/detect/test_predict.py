@@ -126,3 +126,9 @@ def test_classes_of_a_detector_that_are_renamed_alike_all_count(tmp_path):
     merged = predict_boxes(tmp_path / "model", pool, tmp_path / "found", **options)
     assert (apart.classes, merged.classes) == (["bus", "car"], ["car"])
     assert sorted(merged.boxes["score"]) == sorted(apart.boxes["score"])
+
+
+def test_what_a_store_did_not_see_does_not_become_empty(tmp_path):
+    signs_in(pool := tmp_path / "pool", 3, 0)
+    first = predict_boxes(find_plates, pool, tmp_path / "a", classes="sign", frames=slice(2))
+    assert predict_boxes(tmp_path / "a", pool, tmp_path / "b").pictures == first.pictures

@@ -12,7 +12,7 @@ from dkt.detect.mentors.stored import read_boxes
 from dkt.detect.model import load_detector
 from dkt.detect.options import DetectOptions, Scan
 from dkt.detect.predict import Predict, predict_boxes
-from dkt.detect.train import Train, train_detectors
+from dkt.detect.train import Train, _pool_of, train_detectors
 from dkt.io.annotations.box_set import concatenate
 from dkt.store.detections import write_detections
 from tests.detect.pictures import random_component
@@ -226,3 +226,15 @@ def test_a_store_of_chosen_frames_gives_back_those_between_them(tmp_path, exampl
     seen = [p.frame for p in predict_boxes(find_plates, clip, tmp_path / "a", **options).pictures]
     examples("sign", extend=read_boxes(tmp_path / "a", frames=slice(seen[3])))
     assert [picture.frame for picture in pools[0]] == list(range(seen[0], seen[2] + 1, 2))
+
+
+def test_no_frames_are_given_back_of_another_split_or_of_a_lost_clip(tmp_path):
+    (home := tmp_path / "set").mkdir()
+    clip, table = write_clip(home / "clip.mp4", 12), home / "boxes.csv"
+    rows = (f"clip.mp4,{n},{'test' if n % 2 else 'train'},sign,5,5,50,70" for n in range(12))
+    table.write_text("\n".join(["image,frame,split,label,x1,y1,x2,y2", *rows]))
+    options = {"classes": "sign", "mentor_images": 3}
+    assert not _pool_of(predict_boxes(find_plates, home, tmp_path / "a", split="train", **options))
+    assert _pool_of(found := predict_boxes(find_plates, clip, tmp_path / "b", **options))
+    clip.unlink()
+    assert not _pool_of(found)
