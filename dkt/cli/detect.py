@@ -245,7 +245,6 @@ def predict(
 
 
 @app.command()
-@counting_left_out()
 def evaluate(
     detections: Annotated[
         str,
@@ -269,24 +268,25 @@ def evaluate(
     """Measure the average precision of detections. Options without a prefix narrow TRUTH."""
     from dkt.detect.evaluation import Evaluate
 
-    step = Evaluate(
-        detections,
-        truth,
-        out,
-        classes=classes or "all",
-        rename=renames(rename),
-        reading={"format": detections_format, "columns": detections_columns},
-        overwrite=overwrite,
-        labels=labels,
-        split=split,
-        frames=frame_range("--frames", frames),
-        format=format,
-        columns=columns,
-    )
+    with counting_left_out():
+        evaluation = Evaluate(
+            detections,
+            truth,
+            out,
+            classes=classes or "all",
+            rename=renames(rename),
+            reading={"format": detections_format, "columns": detections_columns},
+            overwrite=overwrite,
+            labels=labels,
+            split=split,
+            frames=frame_range("--frames", frames),
+            format=format,
+            columns=columns,
+        ).run()
     typed = [detections, *(f"--rename={pair}" for pair in rename or ())]
     reading = {"--model-format": detections_format, "--model-columns": detections_columns}
     typed += [f"{option}={value}" for option, value in reading.items() if value]
-    print_evaluation(step.run(), typed, out, tables=tables)
+    print_evaluation(evaluation, typed, out, tables=tables)
 
 
 @app.command()

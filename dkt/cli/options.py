@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -63,12 +64,13 @@ def placed(command: Command) -> Command:
     Workers must see every path among its arguments.
     """
 
-    @counting_left_out()
     def run(where: dict[str, Any], arguments: dict[str, Any]) -> None:
         from dkt.runtime.connect import Placement
 
         inputs = _paths(value for name, value in arguments.items() if name != "out")
-        command(**arguments, placement=Placement(**where, inputs=inputs))
+        with ExitStack() as tally:
+            tally.enter_context(counting_left_out())
+            command(**arguments, placement=Placement(**where, inputs=inputs, tally=tally))
 
     return _with_options(command, placement, run)
 

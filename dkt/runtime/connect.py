@@ -8,7 +8,7 @@ import socket
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -18,7 +18,7 @@ from distributed import Client, KilledWorker, Worker, WorkerPlugin
 from distributed.utils import silence_logging_cmgr
 from threadpoolctl import threadpool_limits
 
-from dkt.core.errors import InputError
+from dkt.core.errors import InputError, counting_left_out
 from dkt.io.output import claim
 from dkt.runtime.cluster_file import read_cluster_file
 from dkt.runtime.dashboard import PAGE, Gate, add_page
@@ -41,7 +41,10 @@ CONNECT_SECONDS = 15
 
 @dataclass(frozen=True)
 class Placement:
-    """Where work runs, by the command-line options, and the `inputs` that workers must see."""
+    """Where work runs, by the command-line options, and the `inputs` that workers must see.
+
+    `tally` holds any count of left-out pictures that began before the step was made.
+    """
 
     workers: int | None = None
     worker_memory: str | None = None
@@ -49,6 +52,7 @@ class Placement:
     scheduler: str | None = None
     dry_run: bool = False
     inputs: Sequence[Path] = ()
+    tally: ExitStack = field(default_factory=ExitStack)
 
     def __post_init__(self) -> None:
         local = "--workers" if self.workers else "--worker-memory" if self.worker_memory else None
@@ -58,7 +62,7 @@ class Placement:
 
     def run(self, step: Step[Result], show: Callable[[Result], object]) -> None:
         """Print a step's plan, or else start the workers, run it and `show` its result."""
-        with silence_logging_cmgr(logging.CRITICAL):
+        with self.tally, counting_left_out(), silence_logging_cmgr(logging.CRITICAL):
             available = _planned(self)
             plans = step.plan(available)
             if self.dry_run:

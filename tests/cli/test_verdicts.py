@@ -1,9 +1,11 @@
 """The last lines of each command of dkt classify, and the next command that they name."""
 
+import logging
 import re
 import shlex
 from contextlib import nullcontext
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,8 @@ import pytest
 
 import dkt
 from dkt.cli.app import app
+from dkt.cli.options import placed
+from dkt.core.errors import leave_out
 from dkt.runtime import connect
 from tests.classify import zoo
 
@@ -103,3 +107,14 @@ def test_photos_lead_to_a_network_and_then_to_more_labels(say, tiny_network):
     expected = "dkt classify review pile --model model-dinov2 --labelled photos --out labels.csv"
     assert line.strip() == expected
     assert "photos a second" in "".join(say("dkt classify predict model pile --out a.csv"))
+
+
+def test_pictures_that_were_left_out_are_counted_once_and_before_the_verdict(say, caplog):
+    @placed
+    def command(placement):
+        leave_out(["a.png"], "unreadable")
+        step = Mock(out=Path("out"), plan=lambda _: [], run=lambda: leave_out("b", "unreadable"))
+        placement.run(step, lambda _: logging.getLogger("dkt").warning("The verdict."))
+
+    command(workers=1, worker_memory=None, cluster=None, scheduler=None, dry_run=False)
+    assert caplog.messages == ["Left out 2 pictures (unreadable): a.png, b.", "The verdict."]
