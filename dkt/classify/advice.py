@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from dkt.classify.extend import Export
 from dkt.classify.model import Classifier
 from dkt.core.errors import InputError
 from dkt.io.image_sets import ImageSet
-from dkt.report.verdict import Word
+from dkt.report.verdict import Word, free
 
 Typed = Mapping[str, Sequence[Word]]
 """The words of a command, under each parameter's name. Its paths are absolute."""
@@ -111,7 +110,5 @@ class Options:
 
     def _advice(self, words: str, command: Sequence[Word], name: str) -> Advice:
         """Give a command the first name like `name` that is free beside `out`."""
-        first = self.out.absolute().with_name(name)
-        others = (first.with_stem(f"{first.stem}-{number}") for number in count(2))
-        free = next(path for path in others if not path.exists()) if first.exists() else first
-        return Advice(words, ["dkt", "classify", *command, "--out", free])
+        out = free(self.out.absolute().with_name(name))
+        return Advice(words, ["dkt", "classify", *command, "--out", out])

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dkt.core.text import some
-from dkt.report.verdict import Verdict, Word
+from dkt.report.verdict import Verdict, Word, free
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -133,5 +133,5 @@ def _held_out(
 
 
 def _drawing(model: Sequence[Word], inputs: Sequence[Word], stem: Path) -> list[Word]:
-    outputs = "--out", Path(f"{stem}-found.csv"), "--draw", Path(f"{stem}-drawn")
+    outputs = "--out", free(Path(f"{stem}-found.csv")), "--draw", free(Path(f"{stem}-drawn"))
     return ["dkt", "detect", "predict", *model, *inputs, *outputs]

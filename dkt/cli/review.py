@@ -12,6 +12,7 @@ import typer
 
 from dkt.cli.classify_options import Encoder, ImageSize, Kind
 from dkt.cli.detect_options import (
+    MENTORS,
     Boxed,
     Classes,
     PoolArgument,
@@ -77,10 +78,14 @@ def frames(
         Path, typer.Option(metavar="LABELS.json", help="The COCO file to write or continue.")
     ],
     model: Annotated[
-        str | None,
-        typer.Option("--model", metavar="MODEL", help="A detector or mentor, to guess the boxes."),
+        str | None, typer.Option("--model", metavar="MODEL", help=f"What guesses. {MENTORS}")
     ] = None,
-    count: Annotated[int, typer.Option(min=1, metavar="N", help="New frames to line up.")] = 100,
+    count: Annotated[
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="New frames to line up: 100, or 20 for a slow model."
+        ),
+    ] = None,
     prompt: Prompt = None,
     rename: Rename = None,
     seed: Seed = 0,
@@ -113,4 +118,4 @@ def _serve(session: "Session", port: int, browser: bool) -> None:
         if browser and has_desktop and sys.stdout.isatty() and "SSH_CONNECTION" not in os.environ:
             webbrowser.open(page.ticket())
         page.wait()
-    print(f"\n{session.verdict().text()}")
+    print(f"\n{session.verdict().text(Path())}")

@@ -18,6 +18,7 @@ from dkt.io.paths import FileRef
 from dkt.report.page import BLUE, RED, chart, literal, without_folders
 from dkt.report.runs import Run, choose, has_table, run_table
 from dkt.report.tiles import resized
+from dkt.report.verdict import short
 
 IN_MATRIX = 12
 """The most classes that the chart of confusions has."""
@@ -25,7 +26,6 @@ _THRESHOLDS = 0, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99
 _FEWEST_ANSWERED = 10  # under this, a share that is right says nothing
 _POINTS = 100
 _THUMBNAIL = 128
-_LONGEST_NAME = 24
 
 
 def plot_confusions(run: Run, setting: str | None = None, *, ax: Axes | None = None) -> Axes:
@@ -137,11 +137,6 @@ def thumbnails(files: Iterable[str]) -> dict[str, np.ndarray]:
             rgb = read_image(members.get(file, file), at_least=_THUMBNAIL)
             found[file] = resized(rgb, min(1, _THUMBNAIL / np.sqrt(rgb.size / 3)))
     return found
-
-
-def short(name: str, length: int = _LONGEST_NAME) -> str:
-    """Return a name that fits a chart."""
-    return name if len(name) <= length else f"{name[: length // 2]}…{name[1 - length // 2 :]}"
 
 
 def _tar_members(images: Iterable[str]) -> dict[str, FileRef]:

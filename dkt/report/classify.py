@@ -21,23 +21,13 @@ from dkt.report.answers import (
     packed,
     read_answers,
     readable_names,
-    short,
     shown_names,
     thumbnails,
 )
-from dkt.report.page import (
-    BLUE,
-    INK,
-    ORANGE,
-    chart,
-    finish,
-    literal,
-    svg,
-    write_page,
-)
+from dkt.report.page import BLUE, INK, ORANGE, chart, finish, literal, svg, write_page
 from dkt.report.runs import Run, choose, has_table, run_table
 from dkt.report.tiles import Tile, show_tiles
-from dkt.report.verdict import Verdict
+from dkt.report.verdict import Verdict, short
 from dkt.store.runs import read_record
 
 EXTREMES = 8

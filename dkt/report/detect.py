@@ -24,10 +24,11 @@ from dkt.report.detect_tiles import (
     templates,
     worst_pictures,
 )
-from dkt.report.detect_verdict import brief, interval, study_verdict
+from dkt.report.detect_verdict import interval, study_verdict
 from dkt.report.page import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, chart, finish, svg, write_page
 from dkt.report.runs import Run, choose, has_table, run_table
 from dkt.report.tiles import show_tiles
+from dkt.report.verdict import short
 
 _MOST_SECTIONS = 6
 _COLOURS = {"mentor": GREEN, "baseline": GREY, "self-trained": ORANGE, "apprentice": BLUE}
@@ -72,7 +73,7 @@ def write_report(run: Run) -> Path:
 def plot_precision_recall(run: Run, label: str | None = None, *, ax: Axes | None = None) -> Axes:
     """Plot each model's precision against its recall, at an overlap of 0.5."""
     label, table = _of_class(run, "precision_recall", label)
-    ax = chart(ax, f"Precision and recall: {brief(label)}", "Recall (%)", "Precision (%)")
+    ax = chart(ax, f"Precision and recall: {short(label)}", "Recall (%)", "Precision (%)")
     for rows, style in _by_model(table):
         ax.plot(rows["recall"], rows["precision"], **style)
     ax.set(xlim=(0, 101), ylim=(0, 102))
@@ -84,7 +85,7 @@ def plot_boxes_added(run: Run, label: str | None = None, *, ax: Axes | None = No
     label, table = _of_class(run, "boxes_added", label)
     labelled = "ap50" in set(table["metric"])
     measure = "AP (%)" if labelled else "Agreement with the mentor (%)"
-    ax = chart(ax, f"What more boxes bring: {brief(label)}", "Boxes added, surest first", measure)
+    ax = chart(ax, f"What more boxes bring: {short(label)}", "Boxes added, surest first", measure)
     metrics = _OVERLAPS if labelled else {"agreement50": _OVERLAPS["ap50"]}
     for metric, (overlap, colour) in metrics.items():
         rows = table[table["metric"] == metric].sort_values("added")
@@ -99,7 +100,7 @@ def plot_overlaps(run: Run, label: str | None = None, *, ax: Axes | None = None)
     """Plot how well each model's true detections overlap the true boxes (Figure 4)."""
     label, table = _of_class(run, "overlaps", label)
     axis_labels = "Intersection over union", "Share of true detections (%)"
-    ax = chart(ax, f"How well boxes fit: {brief(label)}", *axis_labels)
+    ax = chart(ax, f"How well boxes fit: {short(label)}", *axis_labels)
     for rows, style in _by_model(table):
         shares = 100 * np.histogram(rows["overlap"], _BIN_EDGES)[0] / len(rows)
         style["label"] += f", mean {rows['overlap'].mean():.2f}"
@@ -128,14 +129,14 @@ def plot_training(run: Run, *, ax: Axes | None = None) -> Axes:
 def plot_templates(run: Run, label: str | None = None, *, ax: Axes | None = None) -> Axes:
     """Show the edges that the baseline's and the apprentice's templates look for."""
     label = _class(run, label)
-    return show_tiles(ax, f"Learnt templates: {brief(label)}", templates(run, label), columns=6)
+    return show_tiles(ax, f"Learnt templates: {short(label)}", templates(run, label), columns=6)
 
 
 def plot_mined_boxes(run: Run, label: str | None = None, *, ax: Axes | None = None) -> Axes:
     """Show an even sample of the added boxes, from the surest to the most doubtful."""
     label = _class(run, label)
     tiles = list(mined_boxes(DetectRun(run), label).values())
-    return show_tiles(ax, f"Mined boxes: {brief(label)}", tiles, columns=8)
+    return show_tiles(ax, f"Mined boxes: {short(label)}", tiles, columns=8)
 
 
 def plot_before_after(run: Run, label: str | None = None, *, ax: Axes | None = None) -> Axes:
@@ -150,7 +151,7 @@ def plot_before_after(run: Run, label: str | None = None, *, ax: Axes | None = N
         for method in rows
         for tile in rows[method]
     ]
-    return show_tiles(ax, f"Before and after: {brief(label)}", tiles, len(rows["apprentice"]))
+    return show_tiles(ax, f"Before and after: {short(label)}", tiles, len(rows["apprentice"]))
 
 
 def _section(stored: DetectRun, label: str) -> dict[str, Any]:

@@ -12,11 +12,10 @@ from dkt.io.pictures import Picture
 from dkt.report.detect_run import DetectRun
 from dkt.report.detect_scores import ALL_CLASSES, beyond_noise
 from dkt.report.runs import split_sentences
-from dkt.report.verdict import Verdict, Word, near
+from dkt.report.verdict import Verdict, Word, near, short
 
 _GOOD_ENOUGH = 90  # AP
 _MOST_NAMED = 4  # classes or inputs in a command
-_LONGEST_NAME = 24
 _RIVALS = {"baseline": "the labels alone", "mentor": "the mentor"}
 
 
@@ -52,7 +51,7 @@ def study_verdict(run: DetectRun) -> Verdict:
 def accuracy_of(by_class: pd.DataFrame) -> str:
     """Return one model's AP in words, from its rows of a `score_table`, indexed by class."""
     total, names = by_class.loc[ALL_CLASSES], by_class.drop(ALL_CLASSES).query("boxes > 0").index
-    figure = f"{total['ap']:.1f} AP on {brief(names[0])}"
+    figure = f"{total['ap']:.1f} AP on {short(names[0])}"
     if len(names) > 1:
         figure = f"{total['ap']:.1f} AP, as the mean of {len(names):,} classes"
     if math.isnan(total["margin"]):
@@ -82,17 +81,8 @@ def tested_on(total: pd.Series, pictures: Sequence[Picture], which: str) -> str:
 def weakest_of(by_class: pd.DataFrame) -> dict[str, str]:
     """Return the classes of lowest AP as a fact of a verdict, if there are several classes."""
     aps = by_class["ap"].drop(ALL_CLASSES).dropna()
-    lowest = ", ".join(f"{brief(label)} {ap:.1f}" for label, ap in aps.nsmallest(3).items())
+    lowest = ", ".join(f"{short(label)} {ap:.1f}" for label, ap in aps.nsmallest(3).items())
     return {"Lowest AP": lowest} if len(aps) > 1 else {}
-
-
-def brief(label: str) -> str:
-    """Return a class's name, cut short if it would not fit in a title."""
-    return (
-        label
-        if len(label) <= _LONGEST_NAME
-        else f"{label[: _LONGEST_NAME - 1]}\N{HORIZONTAL ELLIPSIS}"
-    )
 
 
 def counted(count: float, noun: str) -> str:
@@ -118,8 +108,9 @@ def inputs_of(pictures: Iterable[Picture]) -> list[Word]:
 def review_command(
     inputs: Sequence[Word], classes: Sequence[str], model: Path, out: Path
 ) -> list[Word]:
-    """Return the command that labels the first few `classes`, starting from a model's boxes."""
-    named = (word for label in classes[:_MOST_NAMED] for word in ("--class", label))
+    """Return the command that corrects a model's boxes. A class left out would count as absent."""
+    names = classes if len(classes) <= _MOST_NAMED else ["all"]
+    named = (word for label in names for word in ("--class", label))
     return ["dkt", "detect", "review", *inputs, *named, "--model", model, "--out", out]
 
 
@@ -190,5 +181,4 @@ def _next_step(run: DetectRun) -> tuple[str, list[Word]]:
     advice = "Correct its boxes on some frames, and add those to your labels."
     if not run.labelled:
         advice = "Only labels can tell how good it is. Check some frames, and give them as --test."
-    advice += " Start with the weakest classes." * (len(classes) > _MOST_NAMED)
     return advice, review_command(pool, classes, Path("models/apprentice"), Path("labels.json"))

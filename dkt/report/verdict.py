@@ -5,6 +5,7 @@ import os
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import Self
 
@@ -85,6 +86,17 @@ def near(path: str | os.PathLike[str], run: Path) -> Path:
     """Return an input's path from a run's folder if they lie side by side, and else in full."""
     path, run = Path(path).parent.resolve() / Path(path).name, run.resolve()
     return Path(os.path.relpath(path, run)) if path.is_relative_to(run.parent) else path
+
+
+def free(path: Path) -> Path:
+    """Return the first name like `path` that is not taken, for an advised command's output."""
+    others = (path.with_stem(f"{path.stem}-{number}") for number in count(2))
+    return next(other for other in others if not other.exists()) if path.exists() else path
+
+
+def short(name: str, length: int = 24) -> str:
+    """Return a name that fits a headline or a chart. Similar names often differ at their ends."""
+    return name if len(name) <= length else f"{name[: length // 2]}…{name[1 - length // 2 :]}"
 
 
 def _as_path(entry: dict[str, str]) -> object:

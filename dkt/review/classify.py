@@ -26,11 +26,11 @@ from dkt.core.errors import InputError, counting_left_out, leave_out
 from dkt.io.image_sets import ImageSet
 from dkt.io.images import read_image
 from dkt.io.labels import list_rows
-from dkt.io.paths import is_file
+from dkt.io.paths import is_file, is_url
 from dkt.learning.rows import Rows
-from dkt.report.verdict import Verdict, Word
+from dkt.report.verdict import Verdict, Word, free
 from dkt.review.guesses import AXES, Guesser, Probabilities
-from dkt.review.label_file import State
+from dkt.review.label_file import State, mark_as_users
 from dkt.review.server import ReviewPage, close_page
 from dkt.review.session import Reply, Session
 from dkt.review.table import BLANK, LabelsTable, Photos, as_classes
@@ -121,20 +121,22 @@ class ReviewPhotos:
 
     def run(self) -> "PhotoSession":
         """Return the session that a page is served from."""
+        mark_as_users(self.out)
         store, model, pool = self.features.run(), self.model, self.table.pool
         keys = dict(zip(pool.names, pool.paths, strict=True))
         good = np.flatnonzero(store.good & [name in keys for name in store.names])
         if not len(good):
             raise InputError(f"No photo of {self.pool.source} can be read.")
         parts, listed = [Rows(store, good, current_client())], [keys[n] for n in store.names[good]]
+        digests = store.digests[good]
         if self.known:
             known = self.known.run()
             parts.append(Rows(known, np.flatnonzero(known.good), current_client()))
             listed += known.names[known.good].tolist()
+            digests = np.append(digests, known.digests[known.good])
         stored = partial(model_probabilities, model, model.predictor()) if model else None
-        is_new = ~np.isin(store.digests[good], model.matrices.labelled if model else [])
         guesser = Guesser(parts, stored, self.options.settings.seed)
-        return PhotoSession(self, listed, is_new, guesser)
+        return PhotoSession(self, listed, digests, len(good), guesser)
 
     def _photos(self, found: AnySet) -> Photos:
         names = found.rows.names
@@ -176,10 +178,17 @@ class PhotoSession(Session):
     file: LabelsTable
 
     def __init__(
-        self, step: ReviewPhotos, keys: list[str], is_new: np.ndarray, guesser: Guesser
+        self,
+        step: ReviewPhotos,
+        keys: list[str],
+        digests: np.ndarray,
+        pictures: int,
+        guesser: Guesser,
     ) -> None:
         self.step, self.file, self.keys, self.guesser = step, step.table, keys, guesser
-        self.pictures, self.is_new = len(is_new), is_new
+        self.pictures, self.digests = pictures, digests
+        self.learnt = step.model.matrices.labelled if step.model else digests[:0]
+        self.is_new = ~np.isin(digests[:pictures], self.learnt)
         self.numbers = {key: number for number, key in enumerate(keys)}
         # The order is fixed, so that a reload does not get past a hard spot check.
         self.checks = np.random.default_rng([guesser.seed, 1]).permutation(self.pictures)
@@ -220,8 +229,8 @@ class PhotoSession(Session):
 
     def alike(self, photo: int) -> Reply:
         """Return the unlabelled photos that look most like one."""
-        free = np.flatnonzero(self._free())
-        near = self.guesser.alike(self.checked(photo), free[free != photo], BATCH)
+        left = np.flatnonzero(self._free())
+        near = self.guesser.alike(self.checked(photo), left[left != photo], BATCH)
         reasons = dict.fromkeys([photo, *near.tolist()], "looks like another")
         return {"cards": self._cards(reasons | {photo: "the example"}, self._fit(self._labels()))}
 
@@ -275,20 +284,22 @@ class PhotoSession(Session):
         }
 
     def verdict(self) -> Verdict:
-        file, counts, pool = self.file, +self.file.counts, _spelt(self.step.pool.source)
+        file, counts, source = self.file, +self.file.counts, self.step.pool.source
         headline = f"Labels in {self.step.out}: {counts.total():,}. Classes: {len(counts):,}."
         facts = {"Guesses": " ".join(self._accuracy())}
         if len(counts) < 2:
             return Verdict(headline, advice="Label photos of two classes or more, and then train.")
-        given: list[Word] = (
-            [pool, "--labels", self.step.out] if file.needs_pool else [self.step.out]
-        )
+        pool, out = source if is_url(source) else Path(source), self.step.out
+        given: list[Word] = [pool, "--labels", out] if file.needs_pool else [out]
         given += ["--label-column", file.label_column] if file.label_column else []
         given += ["--pool", pool, *feature_options(self.step.options, self.step.model)]
-        command: list[Word] = ["dkt", "classify", "train", *given, "--out", "model"]
+        command: list[Word] = ["dkt", "classify", "train", *given, "--out", free(Path("model"))]
         notes = []
-        if self.step.model and len(self.step.model.matrices.labelled) > counts.total():
-            notes.append("The model had more labels than that. --labelled SET copies them in.")
+        if lacking := len(np.setdiff1d(self.learnt, self.digests[self._labels() >= 0])):
+            notes.append(
+                f"The table lacks {lacking:,} of the photos that trained the model. To copy them "
+                "in, review again with --labelled SET."
+            )
         return Verdict(headline, facts, notes, "Train a model on them.", command)
 
     def _accuracy(self) -> tuple[str, str]:
@@ -327,10 +338,9 @@ class PhotoSession(Session):
 
     def _free(self) -> np.ndarray:
         """Return which of the pool's photos are yet to be labelled or skipped."""
-        is_free, states = self.is_new.copy(), self._states().items()
-        is_free[[n for n, s in states if n < self.pictures and (s["label"] or _is_skipped(s))]] = (
-            False
-        )
+        done = (n for n, state in self._states().items() if state["label"] or _is_skipped(state))
+        is_free = self.is_new.copy()
+        is_free[[number for number in done if number < self.pictures]] = False
         return is_free
 
     def _classes(self) -> tuple[int, np.ndarray]:
@@ -354,8 +364,8 @@ class PhotoSession(Session):
         reasons = dict.fromkeys(checks, SPOT_CHECK) | dict(islice(others, BATCH - len(checks)))
         if len(reasons) > BATCH - _CHECKS_A_BATCH and planned:  # not worth the wait
             return reasons
-        free = np.setdiff1d(np.flatnonzero(is_free), list(reasons), assume_unique=True)
-        return reasons | self.guesser.choose(free, labels, guess, BATCH - len(reasons))
+        left = np.setdiff1d(np.flatnonzero(is_free), list(reasons), assume_unique=True)
+        return reasons | self.guesser.choose(left, labels, guess, BATCH - len(reasons))
 
     def _card(self, number: int) -> Reply:
         state = self.file.states.get(key := self.keys[number], BLANK)
@@ -387,8 +397,3 @@ def _decided(old: State, answer: str, guess: str, reason: str) -> State:
         if old["reason"] == SPOT_CHECK and old["label"]
         else new | {"guess": guess, "reason": str(reason)}
     )
-
-
-def _spelt(source: str) -> str:
-    """Return a path from the current folder if it lies there."""
-    return source.removeprefix(f"{Path.cwd()}/")

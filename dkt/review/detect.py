@@ -1,5 +1,6 @@
 """The review of a pool's frames: which are lined up, and what an edit of their boxes means."""
 
+import logging
 import os
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -13,6 +14,7 @@ from dkt.core.errors import InputError, counting_left_out
 from dkt.core.keys import fingerprint
 from dkt.detect.mentors import MentorLike
 from dkt.detect.mentors.stored import Boxes, read_boxes
+from dkt.detect.model import is_detector, load_detector
 from dkt.detect.options import Names, Texts, one_or_more
 from dkt.detect.pool import Pool
 from dkt.detect.suggest import Ranking
@@ -20,15 +22,18 @@ from dkt.io.annotations.box_set import BoxSet
 from dkt.io.output import work_folder
 from dkt.io.paths import Location
 from dkt.io.pictures import EVERY_FRAME, picture_size
-from dkt.report.verdict import Verdict, Word
+from dkt.report.verdict import Verdict, Word, free
 from dkt.review.coco import REVIEWED, CocoFile, moved, pixels_of, rounded
-from dkt.review.label_file import State
+from dkt.review.label_file import State, mark_as_users
 from dkt.review.server import ReviewPage, close_page
 from dkt.review.session import Reply, Session
 from dkt.runtime.plan import Plan, run_step
 from dkt.runtime.workers import Resources
 
+logger = logging.getLogger(__name__)
+
 _SKIPPED = "skipped"
+_LINED_UP, _LINED_UP_IF_SLOW = 100, 20  # The page waits until a model has seen five times as many.
 
 
 @counting_left_out()
@@ -38,7 +43,7 @@ def review_boxes(
     *,
     classes: Names,
     model: MentorLike | None = None,
-    count: int = 100,
+    count: int | None = None,
     labelled: Boxes | Sequence[Boxes] = (),
     prompts: Texts | None = None,
     rename: Mapping[str, str] | None = None,
@@ -57,7 +62,7 @@ def review_boxes(
     Parameters
     ----------
     count
-        How many new frames to line up.
+        How many new frames to line up: by default 100, or 20 for a pretrained or Python model.
     port
         By default a free one.
 
@@ -66,14 +71,8 @@ def review_boxes(
     close_page(Path(out))
     narrowing: dict[str, Any] = {"frames": pool_frames, "split": pool_split}
     narrowing |= {"queries": queries, "uploaded_after": uploaded_after}
-    choice = {
-        "classes": classes,
-        "model": model,
-        "prompts": prompts,
-        "rename": rename,
-        "seed": seed,
-    }
-    step = ReviewFrames(pool, out, count, narrowing, labelled=labelled, **choice)
+    choice = {"classes": classes, "model": model, "prompts": prompts, "rename": rename}
+    step = ReviewFrames(pool, out, count, narrowing, labelled=labelled, seed=seed, **choice)
     return ReviewPage(run_step(step), port)
 
 
@@ -84,7 +83,7 @@ class ReviewFrames:
         self,
         pool: Location | Sequence[Location],
         out: Location,
-        count: int,
+        count: int | None,
         narrowing: Mapping[str, Any],
         *,
         labelled: Boxes | Sequence[Boxes] = (),
@@ -92,10 +91,15 @@ class ReviewFrames:
     ) -> None:
         self.out, work = Path(out), work_folder(Path(out))
         self.pool = Pool(pool, work / "downloads", **narrowing)
-        done = [p for each in one_or_more(labelled) for p in read_boxes(each).pictures]
-        self.ranking = Ranking(self.pool, count, work, labelled=done, **ranking)
+        self.labelled, self.model = one_or_more(labelled), ranking.get("model")
+        done = [p for each in self.labelled for p in read_boxes(each).pictures]
+        wanted = _LINED_UP if count is None else count
+        self.ranking = Ranking(self.pool, wanted, work, labelled=done, **ranking)
+        finder = self.ranking.finder
+        if count is None and finder and getattr(finder.sources[0], "is_opaque", False):
+            self.ranking.count = _LINED_UP_IF_SLOW
         self.file = CocoFile(self.out, self.pool.present(), self.ranking.classes)
-        if not (self.file.counts or self.ranking.finder):
+        if not (self.file.counts or finder):
             raise InputError("--class all takes its classes from a --model. Name them.")
 
     def plan(self, available: Resources) -> list[Plan]:
@@ -104,7 +108,10 @@ class ReviewFrames:
 
     def run(self) -> "FrameSession":
         """Return the session that a page is served from."""
+        mark_as_users(self.out)
         pictures, ranking = self.pool.fetch(), self.ranking
+        if not ranking.finder:
+            logger.info("You draw every box. With --model owlvit, a network guesses them by name.")
         file = CocoFile(self.out, pictures, ranking.classes) if self.pool.links else self.file
         seen = [p for p in pictures if p not in file.keys or file.keys[p] in file.states]
         ranking.labelled = [*ranking.labelled, *seen]
@@ -170,14 +177,18 @@ class FrameSession(Session):
     ) -> Reply:
         """Change some boxes of a frame, and leave the others as another tab may have made them.
 
-        With the `status` "reviewed" its guesses are accepted, and it is labelled. That waits if the
-        page's `version` is old, for then nobody has seen all its boxes together.
+        With the `status` "reviewed" its guesses are accepted, and it is labelled. A page whose
+        `version` is old has not seen all the boxes, so it only adds boxes and decides on guesses.
         """
         seen = self.frame(self.checked(number))["frame"]
         key, clashes = self.keys[number], version != seen["version"]
         if status == _SKIPPED and (seen["status"] == REVIEWED or "fault" in seen):
             return {"frame": seen}
         state, size = self._state(key), (seen["width"], seen["height"])
+        if clashes:
+            settled = {box["id"] for box in seen["boxes"] if box["decision"] != "guess"}
+            put = [box for box in put if box["id"] not in settled]
+            remove = [name for name in remove if name not in settled]
         boxes = {name: box for name, box in _by_name(state).items() if name not in remove}
         labels = self.file.classes_for(box["label"] for box in put)
         for box in put:
@@ -198,39 +209,31 @@ class FrameSession(Session):
         return self.frame(number) | {"change": change, "clashes": clashes}
 
     def shown(self, keys: list[str]) -> Reply:
-        return (
-            self.frame(self.keys.index(keys[0])) if len(keys) == 1 and keys[0] in self.keys else {}
-        )
+        is_one = len(keys) == 1 and keys[0] in self.keys
+        return self.frame(self.keys.index(keys[0])) if is_one else {}
 
     def progress(self) -> Reply:
-        line = (
-            f"{self._tally()['reviewed']:,} reviewed, {sum(map(self._is_open, self.keys)):,} to go"
-        )
-        return {"progress": line, "frames": self.pictures}
+        done, left = self._tally()[REVIEWED], sum(map(self._is_open, self.keys))
+        return {"progress": f"{done:,} reviewed, {left:,} to go", "frames": self.pictures}
 
     def verdict(self) -> Verdict:
-        tally, counts, out = self._tally(), +self.file.counts, self.step.out
-        headline = (
-            f"Reviewed frames in {out}: {tally[REVIEWED]:,}, {tally['empty']:,} of them empty."
-        )
-        headline += f" Boxes: {counts.total():,}."
-        notes = [f"Begun but not confirmed, and so no labels yet: {tally['begun']:,}."] * bool(
-            tally["begun"]
-        )
+        tally, counts, step = self._tally(), +self.file.counts, self.step
+        frames = f"{tally[REVIEWED]:,}, {tally['empty']:,} of them empty"
+        headline, notes = f"Reviewed frames in {step.out}: {frames}. Boxes: {counts.total():,}.", []
+        if tally["begun"]:
+            notes.append(f"Begun but not confirmed, and so no labels yet: {tally['begun']:,}.")
         if not counts:
             return Verdict(headline, {}, notes, "Confirm frames with boxes, and then train.")
-        classes = [word for name in counts for word in ("--class", name)]
-        command: list[Word] = [
-            "dkt",
-            "detect",
-            "train",
-            "--labelled",
-            out,
-            *classes,
-            "--out",
-            "model",
+        given: list[Word] = ["--labelled", step.out]
+        given += [
+            word for each in step.labelled if isinstance(each, str) for word in ("--extend", each)
         ]
-        return Verdict(headline, {}, notes, "Train a detector on them.", command)
+        given += [word for name in counts for word in ("--class", name)]
+        if isinstance(step.model, str) and is_detector(step.model):
+            given += ["--kind", load_detector(step.model).kind]
+        command: list[Word] = ["dkt", "detect", "train", *given, "--out", free(Path("model"))]
+        advice = "Train a detector on them. --extend adds other labels, or a mentor's boxes."
+        return Verdict(headline, {}, notes, advice, command)
 
     def _tally(self) -> Counter[str]:
         states = self.file.states.values()

@@ -19,7 +19,7 @@ from typing import Any
 from dkt.core.errors import InputError
 from dkt.core.text import fold, tidy
 from dkt.io.labels import categories
-from dkt.io.output import atomic_write, work_folder
+from dkt.io.output import atomic_write, staged, work_folder, written_files
 from dkt.io.paths import FileRef, checksum, is_url, stamp
 
 LONGEST_NAME = 300
@@ -304,6 +304,16 @@ class LabelFile(ABC):
         except OSError as error:
             raise not_saved(self.path, error) from None
         self._stamp = stamp(self.path)
+
+
+def mark_as_users(path: Path) -> None:
+    """Record that dkt has no output at `path`, so that no other command replaces the labels.
+
+    A file with a work folder and no record would pass for an output of dkt 0.1.
+    """
+    if not written_files(path.resolve()):
+        with staged(path, overwrite=True):
+            pass
 
 
 def write_durably(path: Path, content: bytes) -> None:

@@ -22,6 +22,7 @@ from dkt.io.annotations.box_set import BoxSet
 from dkt.io.pictures import Picture
 from dkt.report.detect_run import DetectRun
 from dkt.report.detect_scores import Bootstrap, blocks_of, weighted_ap
+from dkt.report.detect_verdict import review_command
 from dkt.store.detections import write_detections
 from tests.detect.signs import box_set, photos
 from tests.report import squares
@@ -171,3 +172,7 @@ def test_evaluate_counts_mistakes_and_its_next_command_runs(tmp_path, monkeypatc
     assert "AP at 0.5" in dkt("detect", "evaluate", "found", "truth", "--out", "ap.csv", "--tables")
     dkt(*next_command(printed), "--scheduler", two_workers.scheduler_address)
     assert (tmp_path / "ap-drawn/a.mp4").exists()
+
+
+def test_the_advised_review_leaves_no_class_out():
+    assert review_command([], "abcde", "model", "out")[3:6] == ["--class", "all", "--model"]

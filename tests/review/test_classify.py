@@ -245,6 +245,9 @@ def test_the_loop_of_review_and_training(serve, tmp_path, tiny_network):
     tab("rename", old="red", new="rose")
     again = tab("batch")["cards"]
     assert "rose" in {card["guess"] for card in again}
+    tab.answer(again, lambda card: card["guess"])
+    assert "lacks 15 of the photos" in tab.page._session.verdict().notes[0]
+    assert not serve(pool, model=model).page._session.verdict().notes
 
 
 def test_a_models_guesses_give_way_to_labels_of_a_new_class():
@@ -282,3 +285,13 @@ def test_a_table_of_suggestions_is_taken_up(serve, tmp_path):
 def test_a_pool_without_photos_is_refused(tmp_path):
     with pytest.raises(dkt.InputError, match="no photos to show"):
         dkt.review_labels(np.eye(3), tmp_path / "labels.csv")
+
+
+def test_no_other_command_replaces_the_labels(serve, tmp_path):
+    store, out = pile(tmp_path), tmp_path / "labels.csv"
+    tab = serve(store)
+    tab.answer(tab("batch")["cards"])
+    tab.page.close()
+    with pytest.raises(dkt.InputError, match="did not write it"):
+        dkt.suggest_labels(store, out, count=3)
+    assert len(as_trained(out)) == 24

@@ -3,6 +3,7 @@
 import io
 import json
 import shutil
+from pathlib import Path
 
 import av
 import numpy as np
@@ -12,6 +13,7 @@ from PIL import Image
 import dkt
 from dkt.core.boxes import CORNERS
 from dkt.io.pictures import decode, list_pictures
+from dkt.review.detect import ReviewFrames
 from tests.photos import scene, with_animal
 from tests.review.piles import HOSTILE, RefusedError, Tab, coco, scenes
 
@@ -48,7 +50,7 @@ def test_only_confirmed_frames_are_labelled(serve, tmp_path):
     assert decisions == ["accepted", "corrected", "drawn"]
     assert tab.summary["progress"] == "2 reviewed, 2 to go"
     with pytest.raises(RefusedError, match="some area"):
-        tab.edit(full, [drawn(200, 5, 300, 9)])
+        tab.edit(full, [drawn(200, 5, 300, 9, name="outside")])
 
     tab = serve(pool, out, classes="fox")
     frames = frames_of(tab)
@@ -70,6 +72,45 @@ def test_two_tabs_keep_each_others_boxes(serve, tmp_path):
     assert [box[0] for box in boxes_read(out)[frame["name"]]] == ["vixen", "vixen"]
     assert len(other("undo", change=done["change"])["frame"]["boxes"]) == 2
     assert coco(out)["images"] == []
+
+
+def test_a_tab_that_is_behind_undoes_no_box_of_another(serve, tmp_path):
+    (pool, guesses), out = scenes(tmp_path), tmp_path / "labels.json"
+    tab = serve(pool, out, classes="fox", model=guesses)
+    frame = tab("frame")["frame"]
+    first, second = frame["boxes"]
+    tab.edit(frame, [first | {"corners": [1, 1, 9, 9]}], status="reviewed")
+    saved = boxes_read(out)
+    assert tab.edit(frame, [first], [second["id"]], "reviewed")["clashes"]
+    assert boxes_read(out) == saved
+
+
+def test_the_next_training_has_the_earlier_labels_and_replaces_nothing(
+    serve, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    pool, guesses = scenes(tmp_path)
+    for out, labelled in ("old.json", ()), ("new.json", "old.json"):
+        tab = serve(pool, out, classes="fox", model=guesses, labelled=labelled)
+        tab.edit(tab("frame")["frame"], status="reviewed")
+        tab.page.close()
+    (tmp_path / "model").mkdir()
+    line = tab.page._session.verdict().text(Path()).splitlines()[-1]
+    assert line.endswith("--labelled new.json --extend old.json --class fox --out model-2")
+    with pytest.raises(dkt.InputError, match="did not write it"):
+        dkt.predict_boxes(guesses, pool, "new.json")
+
+
+def test_a_slow_model_is_not_waited_for_over_a_long_line_of_frames(tmp_path):
+    pool, guesses = scenes(tmp_path, 1)
+    for model, asked, count in (
+        (None, None, 100),
+        (guesses, None, 100),
+        (len, None, 20),
+        (len, 50, 50),
+    ):
+        step = ReviewFrames(pool, tmp_path / "a.json", asked, {}, classes="fox", model=model)
+        assert step.ranking.count == count
 
 
 THEIRS = {

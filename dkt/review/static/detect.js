@@ -95,7 +95,7 @@ function hint() {
     facts.push(`${x2 - x1} × ${y2 - y1} pixels`, "arrows move it, and with ⇧ resize it");
     return facts.filter(Boolean).join(" · ");
   }
-  if (frame.next === null && frame.status === "reviewed") {
+  if (frame.next === null && ["reviewed", "skipped"].includes(frame.status)) {
     return "No frame is left. End the command to see how to train, or run it again for more.";
   }
   const guesses = frame.boxes.some(isGuess) ? "Dashed boxes are guesses. " : "";
@@ -165,7 +165,7 @@ async function edit({ put = [], remove = [], status = null }) {
   if (!reply) return void load(own.id);
   own.version = reply.frame.version;
   if (reply.clashes) {
-    notify("This frame was changed elsewhere meanwhile. Both changes are kept: check its boxes.");
+    notify("This frame was changed elsewhere meanwhile. Those boxes are kept: check them.");
   }
   if (frame.id === own.id && !saving && !gesture) await show(reply.frame);
   return reply.clashes ? undefined : reply.frame;
