@@ -21,7 +21,7 @@ from dkt.detect.options import DetectOptions, Scan
 from dkt.detect.relatives import relatives_of, signatures_of
 from dkt.detect.selection import Selection, select
 from dkt.detect.splits import apart_from, assign_folds
-from dkt.detect.thresholds import FOLDS, Threshold, cross_validate, without_labels
+from dkt.detect.thresholds import FOLDS, Threshold, without_labels
 from dkt.detect.tracks import follow
 from dkt.io.annotations.box_set import BoxSet, concatenate
 from dkt.io.pictures import Picture
@@ -156,7 +156,8 @@ class Apprenticeship:
         threshold = None if options.threshold is None else Threshold(options.threshold)
         if not threshold and on_labelled is not None and on_labelled.pictures:
             truth = labels.on(on_labelled.pictures)
-            threshold = cross_validate(on_labelled, truth, self._folds(truth, FOLDS))
+            folds = self._folds(truth, FOLDS)
+            threshold = mentor.threshold_by_labels(label, found, on_labelled, truth, folds)
         if not threshold:
             if fallback is None:
                 fallback = without_labels(found, mentor.threshold(label, found))

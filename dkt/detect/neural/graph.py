@@ -19,6 +19,7 @@ TILE = 896  # pixels a side, beyond which a scaled picture is cut
 LOWEST_SCORE = 0.02
 SAME_OBJECT = 0.55  # the overlap from which the weaker of two boxes of a class is dropped
 
+_ALIASING = 0.5  # the zoom below which pixels are averaged, which takes longer
 _MARGIN = 128.0  # pixels of context around a tile
 _SLACK = 16.0  # by which a box's middle may lie outside its tile; suppression drops the repeat
 _MOST_BOXES = 1_000_000
@@ -52,7 +53,8 @@ def detector_graph(
     sides = op.Mul(cells, float(MULTIPLE))
     shape = op.Concat([1, 3], op.Cast(sides, to=_WHOLE), axis=0)
     planes = op.Transpose(op.Unsqueeze("image", [0]), perm=[0, 3, 1, 2])
-    planes = op.Resize(planes, "", "", shape, mode="linear", antialias=1)
+    smooth, plain = (_resize_graph(planes, shape, antialias) for antialias in (1, 0))
+    planes = op.If(op.Less(zoom, _ALIASING), then_branch=smooth, else_branch=plain)
 
     counts = op.Ceil(op.Div(sides, float(TILE)))
     core = op.Mul(op.Ceil(op.Div(cells, counts)), float(MULTIPLE))
@@ -89,6 +91,12 @@ def detector_graph(
     )
     helper.set_model_props(model, {"classes": json.dumps(list(names))})
     return model.SerializeToString()
+
+
+def _resize_graph(planes: str, shape: str, antialias: int) -> onnx.GraphProto:
+    op = _Nodes(name := f"resize {antialias}")
+    resized = op.Resize(planes, "", "", shape, mode="linear", antialias=antialias)
+    return helper.make_graph(op.nodes, name, [], [op.named(name, resized, TensorProto.UINT8, None)])
 
 
 def _tile_graph(

@@ -19,7 +19,7 @@ _FEWEST_PICTURES = 30  # with objects; of fewer, all are learnt from
 _PARTS, _ENOUGH = 10, 100  # one part is held out, or about this many pictures with objects
 _MOST_LOST = 0.3  # of the pictures or of a class's boxes, as when there are only two groups
 _MOST_TILES = 200  # with objects, and as many without
-_FEWEST_OBJECTS, _THRESHOLD = 10, 0.4  # to choose a class's threshold on, and what serves otherwise
+_FEWEST_OBJECTS, _THRESHOLD = 10, 0.3  # to choose a class's threshold on, and what serves otherwise
 
 
 def hold_out(

@@ -1,18 +1,16 @@
-"""The network in torch: a pretrained backbone, a feature pyramid, and one head for all its levels.
-
-It has no batch norm, so a crop's gradient does not depend on the others in its batch, and a batch
-can be shared among any number of workers.
-"""
+"""The network in torch: a pretrained backbone, a feature pyramid, and one head for its levels."""
 
 import copy
 import io
 import logging
 import math
 import warnings
-from itertools import accumulate
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub.constants
 import timm
 import torch
 from torch import Tensor, nn
@@ -28,7 +26,7 @@ _PROBE = 64  # pixels a side
 
 # The size of a step, relative to the weights that it changes.
 _BACKBONE_RATE, _HEAD_RATE = 0.004, 0.02
-_BIAS_SIZE = 0.1
+_BIAS_SIZE = 0.3
 
 
 class Network(nn.Module):
@@ -50,19 +48,21 @@ class Network(nn.Module):
             values = 255 * torch.tensor(self.backbone.pretrained_cfg[name])
             self.register_buffer(name, values.view(3, 1, 1))
 
-        self.laterals = nn.ModuleList(nn.Conv2d(n, _WIDTH, 1) for n in channels)
+        self.laterals = nn.ModuleList(_normed(n, 1) for n in channels)
         # Full 3 x 3 convolutions cost little on the coarse levels, and too much on the finest.
-        self.blocks = nn.ModuleList(
-            nn.Sequential(*(_Residual(_convolution(3)) for _ in range(count)))
-            for count in (0, 2, 2)
-        )
-        self.tower = nn.Sequential(
-            *(_Residual(_convolution(3, groups=_WIDTH), _convolution(1)) for _ in range(2))
+        depthwise = partial(nn.Conv2d, _WIDTH, _WIDTH, 3, padding=1, groups=_WIDTH, bias=False)
+        self.towers = nn.ModuleList(
+            [
+                nn.Sequential(*(_Residual(depthwise(), _normed(_WIDTH, 1)) for _ in range(2))),
+                nn.Sequential(*(_Residual(_normed(_WIDTH, 3)) for _ in range(3))),
+                nn.Sequential(*(_Residual(_normed(_WIDTH, 3)) for _ in range(3))),
+            ]
         )
         self.head = nn.Conv2d(_WIDTH, 4 + classes, 1)
         nn.init.normal_(self.head.weight, std=0.01)
         nn.init.zeros_(self.head.bias)
         nn.init.constant_(self.head.bias[4:], math.log(_PRIOR / (1 - _PRIOR)))
+        self.eval()
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return boxes ``[crops, points, 4]``, logits ``[crops, points, classes]`` and points."""
@@ -71,8 +71,8 @@ class Network(nn.Module):
             features = self.laterals[level](maps[level])
             if above is not None:
                 features = features + functional.interpolate(above, scale_factor=2.0)
-            above = self.blocks[level](features)
-            outputs.append(self.head(self.tower(above)).flatten(2))
+            above = self.towers[level](features)
+            outputs.append(self.head(above).flatten(2))
             grids.append(_grid(*features.shape[2:], STRIDES[level]))
         output, grid = torch.cat(outputs, 2).float(), torch.cat(grids, 1)
         points, reach = grid[:2], functional.softplus(output[:, :4]) * (_REACH * grid[2:])
@@ -84,19 +84,20 @@ class Network(nn.Module):
         """The weights that training changes."""
         return [weights for weights in self.parameters() if weights.requires_grad]
 
-    @torch.no_grad()
-    def balance(self, pixels: Tensor) -> None:
-        """Scale the laterals so that each gives values of about 1 on these crops."""
-        maps = self._maps((pixels - self.mean) / self.std)
-        for lateral, features in zip(self.laterals, maps, strict=True):
-            lateral.weight /= lateral(features).square().mean().sqrt() * 2
+    @property
+    def norms(self) -> list[nn.BatchNorm2d]:
+        """The batch norms that training changes."""
+        layers = (layer for layer in self.modules() if isinstance(layer, nn.BatchNorm2d))
+        return [layer for layer in layers if layer.weight.requires_grad]
+
+    @property
+    def learnt(self) -> list[Tensor]:
+        """The `tuned` weights, and then the statistics of the `norms`."""
+        return [*self.tuned, *(x for n in self.norms for x in (n.running_mean, n.running_var))]
 
     @torch.no_grad()
     def step_sizes(self) -> Tensor:
-        """Return how far a step of Adam may move each of the `tuned` weights, as one vector.
-
-        Folding batch norms leaves channels of very different sizes, so each has its own.
-        """
+        """Return how far a step of Adam may move each of the `tuned` weights, as one vector."""
         pretrained, sizes = set(map(id, self.backbone.parameters())), []
         for weights in self.tuned:
             size = torch.tensor(_BIAS_SIZE)
@@ -109,8 +110,8 @@ class Network(nn.Module):
         return torch.cat(sizes)
 
     def use(self, vector: Tensor) -> None:
-        """Make the `tuned` weights views of `vector`."""
-        nn.utils.vector_to_parameters(vector, self.tuned)
+        """Make all that is `learnt` views of `vector`."""
+        nn.utils.vector_to_parameters(vector, self.learnt)
 
     def to_onnx(self) -> bytes:
         """Return the graph from ``pixels`` to ``corners`` and ``logits``, for one crop."""
@@ -150,14 +151,12 @@ class _Residual(nn.Sequential):
 class _InFloat32(nn.Sequential):
     def forward(self, features: Tensor) -> Tensor:
         with torch.autocast("cpu", enabled=False):
-            return super().forward(features.float())
+            return super().forward(features.float()).to(features.dtype)
 
 
-def _convolution(side: int, groups: int = 1) -> nn.Conv2d:
-    layer = nn.Conv2d(_WIDTH, _WIDTH, side, padding=side // 2, groups=groups)
-    nn.init.normal_(layer.weight, std=0.8 / layer.weight[0].numel() ** 0.5)
-    nn.init.zeros_(layer.bias)
-    return layer
+def _normed(channels: int, side: int) -> nn.Module:
+    layer = nn.Conv2d(channels, _WIDTH, side, padding=side // 2, bias=False)
+    return nn.Sequential(layer, nn.BatchNorm2d(_WIDTH))
 
 
 def _grid(rows: int, columns: int, stride: int) -> Tensor:
@@ -172,43 +171,40 @@ def _fetch(name: str) -> Any:
         place = f"local-dir:{folder}"
     elif "/" in place:
         place = f"hf-hub:{place}"
+    huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True  # if it was imported before dkt
     logging.getLogger("timm").setLevel(logging.ERROR)  # it warns that the classifier is not used
     return timm.create_model(place, pretrained=True, features_only=True)
 
 
 def _tunable(backbone: Any) -> Any:
-    """Return a backbone with its batch norms folded away, and its later convolutions set free.
+    """Return a backbone whose layers learn from stride 8 on.
 
-    Those before stride 8 stay as they are, since they hold little and take most of the time.
-    oneDNN has no fast gradient for depthwise kernels above 3 x 3, so those stay too, nor for
-    strided ones in bfloat16, so those compute in float32.
+    The earlier ones hold little and take most of the time, so they stay as they are, with their
+    batch norms folded in. oneDNN has no fast gradient for depthwise kernels above 3 x 3, so those
+    stay too, nor for strided ones in bfloat16, so those compute in float32.
     """
     folded, calls = copy.deepcopy(backbone), []
-    layers = {layer: name for name, layer in folded.named_modules()}
+    names = {layer: name for name, layer in folded.named_modules()}
     hooks = [
-        layer.register_forward_hook(lambda *call: calls.append(call))
-        for layer in layers
+        layer.register_forward_hook(lambda layer, given, made: calls.append((layer, *given, made)))
+        for layer in names
         if isinstance(layer, nn.Conv2d | nn.BatchNorm2d)
     ]
     expected = folded(probe := torch.randn(1, 3, _PROBE, _PROBE))
     for hook in hooks:
         hook.remove()
-    sources = {id(output): layer for layer, _, output in calls if isinstance(layer, nn.Conv2d)}
-    for norm, (given,), _ in calls:
-        if isinstance(norm, nn.BatchNorm2d) and (layer := sources.get(id(given))):
-            moments = norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
-            layer.weight, layer.bias = nn.utils.fuse_conv_bn_weights(
-                layer.weight, layer.bias, *moments
-            )
-            folded.set_submodule(layers[norm], getattr(norm, "act", nn.Identity()))
+    is_late = [isinstance(c, nn.Conv2d) and given.shape[-1] == _PROBE // 8 for c, given, _ in calls]
+    early, late = calls[: is_late.index(True)], calls[is_late.index(True) :]
+    for (layer, _, made), (norm, given, _) in pairwise(early):
+        if isinstance(layer, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d) and given is made:
+            folded.set_submodule(names[layer], nn.utils.fuse_conv_bn_eval(layer, norm))
+            folded.set_submodule(names[norm], getattr(norm, "act", nn.Identity()))
     pairs = zip(folded(probe), expected, strict=True)
     if not all((ours - theirs).norm() <= 1e-3 * theirs.norm() for ours, theirs in pairs):
         folded = backbone  # a convolution feeds more than its batch norm
-    reached = accumulate((given.shape[-1] == _PROBE // 8 for _, (given,), _ in calls), max)
-    for (layer, _, _), is_late in zip(calls, reached, strict=True):
-        if is_late and isinstance(layer, nn.Conv2d):
-            own, is_depthwise = folded.get_submodule(layers[layer]), layer.groups > 1
-            own.requires_grad_(not (is_depthwise and layer.kernel_size[0] > 3))
-            if is_depthwise and layer.stride[0] > 1:
-                folded.set_submodule(layers[layer], _InFloat32(own))
+    for layer, _, _ in late:
+        own, is_depthwise = folded.get_submodule(names[layer]), getattr(layer, "groups", 1) > 1
+        own.requires_grad_(not (is_depthwise and layer.kernel_size[0] > 3))
+        if is_depthwise and layer.stride[0] > 1:
+            folded.set_submodule(names[layer], _InFloat32(own))
     return folded

@@ -34,16 +34,15 @@ class Share(NamedTuple):
     rng: np.random.Generator
 
 
-def start(backbone: str, classes: int, tiles: Sequence[Tile], seed: int) -> tuple[Network, Arrays]:
-    """Return an untrained network that is balanced on `tiles`, and the vectors that Adam needs."""
+def start(backbone: str, classes: int, seed: int) -> tuple[Network, Arrays]:
+    """Return an untrained network, and the vectors that Adam needs."""
     with torch.random.fork_rng():
         torch.manual_seed(seed)
         network = Network(backbone, classes)
-    rng = np.random.default_rng(seed)
-    network.balance(_planes([crop(iter([tile]), 128, False, rng)[0] for tile in tiles]))
-    weights = torch.nn.utils.parameters_to_vector(network.tuned).detach().numpy()
-    zeros = {name: np.zeros_like(weights) for name in ("momentum", "variance")}
-    return network, {"weights": weights, "sizes": network.step_sizes().numpy(), **zeros}
+    weights = torch.nn.utils.parameters_to_vector(network.learnt).detach().numpy()
+    sizes = network.step_sizes().numpy()
+    zeros = {name: np.zeros_like(sizes) for name in ("momentum", "variance")}
+    return network, {"weights": weights, "sizes": sizes, **zeros}
 
 
 def learn(network: Network, state: Arrays, share: Share) -> Arrays:
@@ -51,6 +50,8 @@ def learn(network: Network, state: Arrays, share: Share) -> Arrays:
     names = "weights", "momentum", "variance"
     weights, momentum, variance, sizes = (torch.tensor(state[n]) for n in (*names, "sizes"))
     network = _with_weights(network, weights)
+    for norm in network.norms:
+        norm.train()
     leg, rng, tiles, losses = share.leg, copy.deepcopy(share.rng), iter(share.tiles), []
     for step, rate in enumerate(leg.rates, share.steps + 1):
         mosaics = rng.random(leg.batch) < leg.mosaics
@@ -63,7 +64,7 @@ def learn(network: Network, state: Arrays, share: Share) -> Arrays:
         momentum.lerp_(gradient, 1 - _MOMENTUM)
         variance.lerp_(gradient.square_(), 1 - _MEMORY)
         rate *= (1 - _MEMORY**step) ** 0.5 / (1 - _MOMENTUM**step)
-        weights.addcdiv_(momentum * sizes, variance.sqrt().add_(1e-10), value=-rate)
+        weights[: len(sizes)].addcdiv_(momentum * sizes, variance.sqrt().add_(1e-10), value=-rate)
         losses.append(loss.item())
     vectors = (each.numpy() for each in (weights, momentum, variance))
     return dict(zip(names, vectors, strict=True), loss=np.mean(losses))
@@ -79,7 +80,7 @@ def answer(
         pixels = tile.read()
         sides = np.array(pixels.shape[1::-1])
         size = MULTIPLE * np.maximum(np.round(sides * tile.zoom / MULTIPLE), 1).astype(int)
-        pixels = cv2.resize(pixels, size.tolist(), interpolation=cv2.INTER_AREA)
+        pixels = cv2.resize(pixels, size.tolist())
         with _precision():
             (boxes,), (logits,), _ = network(_planes([pixels]))
         scores, best = logits.sigmoid().flatten().topk(min(logits.numel(), 10 * _MOST_BOXES))

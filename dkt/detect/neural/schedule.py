@@ -17,7 +17,7 @@ _WARMING_STEPS = 60
 _COOLING = 0.3  # the share of training in which the rate falls
 _MOSAICS, _PLAIN_END = 0.6, 0.1  # the share of crops that are mosaics, but for this last share
 _CHECKS = 20  # on the held-out pictures, in a training that runs to its end
-_PATIENCE, _GAIN = 3, 0.2  # checks without a gain of these points, after which cooling starts
+_PATIENCE, _GAIN = 4, 0.2  # checks without a gain of these points, after which cooling starts
 _LEARNT = 5  # points, below which training has yet to begin rather than stalled
 
 

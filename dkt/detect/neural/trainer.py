@@ -34,7 +34,6 @@ from dkt.detect.splits import Groups
 from dkt.detect.units import noun_for, picture_units, stable_batches
 from dkt.io.annotations.box_set import BoxSet, concatenate
 from dkt.io.paths import stamp
-from dkt.networks.originals import loading
 from dkt.runtime.checkpoint import Arrays
 from dkt.runtime.dispatch import dispatch
 from dkt.runtime.plan import Plan, seconds_of
@@ -142,7 +141,7 @@ class Training:
         with tempfile.TemporaryDirectory(prefix="dkt-") as folder, collecting_left_out():
             tiles = cut_tiles(sample, self.sizes.scale, Path(folder))
             (share,) = self._shares(tiles, leg)
-            seconds = seconds_of(partial(_replica().learn, *self._start(tiles), share))
+            seconds = seconds_of(partial(_replica().learn, *self._start(), share))
         return seconds * crops / (len(leg.rates) * leg.batch)
 
     def run(self, stage: Stage) -> Arrays:
@@ -161,7 +160,7 @@ class Training:
                 f"No box of {some(lacking)} lies inside a picture that can be read. Check the "
                 "pictures, and the boxes' units."
             )
-        schedule, (network, state) = Schedule.of(len(every), self.epochs), self._start(tiles)
+        schedule, (network, state) = Schedule.of(len(every), self.epochs), self._start()
         counts = {"round": np.array(0), "end": np.array(schedule.rounds), "steps": np.array(0)}
         state |= {"average": state["weights"], "curve": np.empty((0, len(_CURVE))), **counts}
 
@@ -185,10 +184,16 @@ class Training:
             shutil.rmtree(work)
         return stored
 
-    def _start(self, tiles: Sequence[Tile]) -> tuple[Any, Arrays]:
-        name, sample = self.backbone or BACKBONE, tiles[:: math.ceil(len(tiles) / BATCH)]
-        with loading(f"The backbone {name}"):
-            return _replica().start(name, len(self.given), sample, self.seed)
+    def _start(self) -> tuple[Any, Arrays]:
+        replica, name = _replica(), self.backbone or BACKBONE
+        try:
+            return replica.start(name, len(self.given), self.seed)
+        except Exception as error:  # timm and the hub's client raise many kinds
+            cause = " ".join(str(error).split())[:300].rstrip(".")
+            raise InputError(
+                f"The backbone {name} cannot be loaded: {cause}. Give --backbone the name or the "
+                "folder of one of timm's convolutional networks, such as resnet18."
+            ) from None
 
     def _shares(self, tiles: Sequence[Tile], leg: Leg, steps: int = 0) -> list[Any]:
         """Draw each worker's tiles."""
@@ -268,8 +273,13 @@ class Training:
 
 def _replica() -> Any:
     """Import what needs torch."""
-    with loading("--kind neural"):
+    try:
         from dkt.detect.neural import replica
+    except ImportError as error:
+        raise InputError(
+            f"Training a network needs torch and timm ({error}). Install dkt's hf extra: "
+            "pip install '.[hf]' in dkt's folder."
+        ) from None
     return replica
 
 

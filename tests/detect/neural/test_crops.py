@@ -86,5 +86,5 @@ def test_a_threshold_parts_right_boxes_from_false_ones_given_enough_objects():
     )
     answers = [(found, np.array([0.3, 0.1]))] * 10 + [(tile_of(1).objects, np.array([0.9]))]
     figures = judge(answers, tiles, 3)
-    np.testing.assert_allclose(figures["threshold"], [0.2, 0.4, 0.4])
+    np.testing.assert_allclose(figures["threshold"], [0.2, 0.3, 0.3])
     np.testing.assert_allclose(figures["ap50"], [100, 100, np.nan])
