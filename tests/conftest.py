@@ -35,6 +35,19 @@ def hf():
 
 
 @pytest.fixture(scope="session")
+def backbone(hf):
+    """Skips where the hub refuses the neural detector's default backbone."""
+    from huggingface_hub import hf_hub_download
+
+    from dkt.detect.neural.trainer import BACKBONE
+
+    try:
+        hf_hub_download(BACKBONE, "config.json")
+    except OSError:
+        pytest.skip(f"the hub refuses {BACKBONE}")
+
+
+@pytest.fixture(scope="session")
 def tiny_network(hf, tmp_path_factory):
     """The name of a small ViT with random weights, which gives 32 features."""
     from tests.networks.models import save_encoder

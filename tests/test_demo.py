@@ -39,7 +39,9 @@ def test_both_halves_learn(demo):
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_a_notebook_runs_and_shows_a_figure(demo, path):
+def test_a_notebook_runs_and_shows_a_figure(demo, path, request):
+    if path.stem == "neural":
+        request.getfixturevalue("backbone")
     notebook = nbformat.read(path, as_version=4)
     place = {"metadata": {"path": demo[0].parent}}
     NotebookClient(notebook, resources=place, coalesce_streams=True).execute()  # as Jupyter shows

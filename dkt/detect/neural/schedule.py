@@ -19,6 +19,7 @@ _MOSAICS, _PLAIN_END = 0.6, 0.1  # the share of crops that are mosaics, but for 
 _CHECKS = 20  # on the held-out pictures, in a training that runs to its end
 _PATIENCE, _GAIN = 4, 0.2  # checks without a gain of these points, after which cooling starts
 _LEARNT = 5  # points, below which training has yet to begin rather than stalled
+_MASTERED = 95  # points, from which little is left to learn
 
 
 class Leg(NamedTuple):
@@ -77,4 +78,5 @@ def ending(figures: Sequence[float], done: int, end: int) -> int:
     """Return the round at which to end: sooner than `end`, once the held-out `figures` stall."""
     best = max(figures[:-_PATIENCE], default=0)
     has_stalled = best > _LEARNT and max(figures[-_PATIENCE:]) < best + _GAIN
-    return min(end, math.ceil(done / (1 - _COOLING))) if has_stalled else end
+    is_over = has_stalled or max(figures, default=0) >= _MASTERED
+    return min(end, math.ceil(done / (1 - _COOLING))) if is_over else end

@@ -53,13 +53,7 @@ def test_ten_labelled_pictures_teach_a_network_on_two_workers(hf, client, signs,
     assert (training["boxes_used"], training["held_out"], training["epochs"]) == (10, 0, 6)
 
 
-def test_a_study_teaches_the_default_network_from_a_mentor_alone(hf, tmp_path):
-    from huggingface_hub import hf_hub_download
-
-    try:
-        hf_hub_download(trainer.BACKBONE, "config.json")
-    except OSError:
-        pytest.skip(f"the hub refuses {trainer.BACKBONE}")
+def test_a_study_teaches_the_default_network_from_a_mentor_alone(backbone, tmp_path):
     signs_in(tmp_path / "pool", 50, seed=1)
     options = {"classes": "sign", "mentors": find_plates, "kind": "neural", "epochs": 8}
     results = dkt.run_detect_study(tmp_path / "pool", tmp_path / "run", **options)
