@@ -81,12 +81,22 @@ def pets(out: Path, mentor: str, *, step: int = 1, budget: int | None = None) ->
     print(f"{run.name}: {ours}, the mentor {theirs}; {cost}")
 
 
+def pets_ten(out: Path) -> None:
+    labelled = dkt.read_boxes(CLIP, labels=CLIP.with_name("gt.txt"), frames=slice(0, 400, 40))
+    model, start = out / "pets-ten", processor_minutes()
+    dkt.train_detectors("person", model, labelled=labelled, kind="neural")
+    cost = described(model, processor_minutes() - start)
+    found = dkt.predict_boxes(model, CLIP, f"{model}-test.zarr", frames=TEST)
+    print(f"{model.name}: {ap(found, pets_truth())}; {cost}")
+
+
 STUDIES: dict[str, Callable[[Path], None]] = {
     "voc": partial(voc, taught=True),
     "voc-labels": partial(voc, taught=False),
     "pets": partial(pets, mentor="detr"),
     "pets-tenth": partial(pets, mentor="detr", budget=40),
     "pets-word": partial(pets, mentor="owlvit", step=2),
+    "pets-ten": pets_ten,
 }
 
 

@@ -179,7 +179,8 @@ class Apprenticeship:
         self, kind: str, extensions: Mapping[str, BoxSet] | None = None, *, anew: bool = False
     ) -> list[Plan]:
         """Return what `train` has still to do, or would have to do `anew`."""
-        settings = self._settings(kind) | ({"folder": None} if anew else {})
+        settings = self._settings(kind)
+        settings["folder"] = None if anew else settings["folder"]
         return trainer_of(kind).plan(self._examples(kind, extensions), kind, **settings)
 
     def train(self, kind: str, extensions: Mapping[str, BoxSet] | None = None) -> Detector:

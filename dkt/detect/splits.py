@@ -2,8 +2,10 @@
 
 import logging
 import math
+import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cache
 from itertools import compress, groupby, pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -126,9 +128,11 @@ def split_study(
 
 
 def apart_from(found: BoxSet, pictures: Sequence[Picture]) -> BoxSet:
-    """Return the pictures that are not among `pictures`, with their boxes."""
-    known = {(picture.source, picture.frame) for picture in pictures}
-    return found.take(n for n, p in enumerate(found.pictures) if (p.source, p.frame) not in known)
+    """Return the pictures that are not among `pictures`, by any link, with their boxes."""
+    real = cache(os.path.realpath)
+    known = {(real(picture.source), picture.frame) for picture in pictures}
+    places = enumerate(found.pictures)
+    return found.take(n for n, p in places if (real(p.source), p.frame) not in known)
 
 
 def read_groups(path: Location) -> Groups:

@@ -10,6 +10,7 @@ from dkt.detect.apprenticeship import Apprenticeship
 from dkt.detect.options import DetectOptions
 from dkt.detect.splits import (
     GAP,
+    apart_from,
     assign_folds,
     hold_out,
     hold_out_pool,
@@ -238,3 +239,10 @@ def test_numbered_frames_give_stretches_with_a_gap(tmp_path, split, pool, record
 def test_a_clip_loses_the_frames_before_its_held_out_end(tmp_path, split):
     found = split(list_pictures(write_clip(tmp_path / "clip.mp4", 40)))
     assert (found.pool[-1].frame, found.test.pictures[0].frame) == (29, 32)
+
+
+def test_a_picture_is_the_same_through_a_link(tmp_path):
+    signs = signs_in(tmp_path / "photos", 3, seed=0)
+    (tmp_path / "link").symlink_to(tmp_path / "photos")
+    rest = apart_from(signs, list_pictures(tmp_path / "link")[:2])
+    assert [picture.name for picture in rest.pictures] == ["002.png"]

@@ -41,7 +41,7 @@ def crop(
     pixels, found = np.empty((side, side, 3), np.uint8), []
     for x1, y1, x2, y2 in windows:
         pixels[y1:y2, x1:x2], objects = _window(next(tiles), np.array([x2 - x1, y2 - y1]), rng)
-        found.append(objects._replace(boxes=objects.boxes + np.float32([x1, y1, x1, y1])))
+        found.append(objects._replace(boxes=objects.boxes + np.array([x1, y1] * 2, np.float32)))
     return pixels, Objects(*map(np.concatenate, zip(*found, strict=True)))
 
 

@@ -100,7 +100,7 @@ class NeuralDetector(Detector):
         threshold: float | None = None,
         min_size: float | None = None,
         max_size: float | None = None,
-        fast: bool = False,
+        **_: Any,
     ) -> list[Detections]:
         rgb = np.ascontiguousarray(picture[..., ::-1] if bgr else picture)
         area = math.prod(rgb.shape[:2])

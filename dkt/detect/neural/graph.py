@@ -15,15 +15,16 @@ from dkt import __version__
 from dkt.networks.export import OPSET
 
 MULTIPLE = 32  # of the sides that the network takes
-TILE = 896  # pixels a side, beyond which a scaled picture is cut
+TILE = 1280  # pixels a side, beyond which a scaled picture is cut
+WHOLE = 256  # pixels, up to which an object is whole in some tile
 LOWEST_SCORE = 0.02
 SAME_OBJECT = 0.55  # the overlap from which the weaker of two boxes of a class is dropped
 
 _ALIASING = 0.5  # the zoom below which pixels are averaged, which takes longer
-_MARGIN = 128.0  # pixels of context around a tile
+_MARGIN = WHOLE / 2  # pixels of context around a tile
 _SLACK = 16.0  # by which a box's middle may lie outside its tile; suppression drops the repeat
 _MOST_BOXES = 1_000_000
-_FLOAT, _WHOLE = TensorProto.FLOAT, TensorProto.INT64
+_FLOAT, _INTEGER = TensorProto.FLOAT, TensorProto.INT64
 _CORNERS = [1, 0, 1, 0]  # takes (rows, columns) to x1, y1, x2, y2
 
 
@@ -51,7 +52,7 @@ def detector_graph(
     zoom = op.Div(float(scale.factor), op.Pow(op.ReduceProd(given), scale.relative / 2))
     cells = op.Max(op.Round(op.Div(op.Mul(given, zoom), float(MULTIPLE))), 1.0)
     sides = op.Mul(cells, float(MULTIPLE))
-    shape = op.Concat([1, 3], op.Cast(sides, to=_WHOLE), axis=0)
+    shape = op.Concat([1, 3], op.Cast(sides, to=_INTEGER), axis=0)
     planes = op.Transpose(op.Unsqueeze("image", [0]), perm=[0, 3, 1, 2])
     smooth, plain = (_resize_graph(planes, shape, antialias) for antialias in (1, 0))
     planes = op.If(op.Less(zoom, _ALIASING), then_branch=smooth, else_branch=plain)
@@ -59,7 +60,7 @@ def detector_graph(
     counts = op.Ceil(op.Div(sides, float(TILE)))
     core = op.Mul(op.Ceil(op.Div(cells, counts)), float(MULTIPLE))
     corners, chances = op.Loop(
-        op.Cast(op.ReduceProd(counts, keepdims=0), to=_WHOLE),
+        op.Cast(op.ReduceProd(counts, keepdims=0), to=_INTEGER),
         True,
         np.zeros((0, 4)),
         np.zeros((0, len(thresholds))),
@@ -79,7 +80,7 @@ def detector_graph(
     outputs = [
         op.named("boxes", op.Gather(corners, op.Gather(kept, 2, axis=1)), _FLOAT, ["n", 4]),
         op.named("scores", scores, _FLOAT, ["n"]),
-        op.named("labels", op.Gather(kept, 1, axis=1), _WHOLE, ["n"]),
+        op.named("labels", op.Gather(kept, 1, axis=1), _INTEGER, ["n"]),
     ]
     image = helper.make_tensor_value_info("image", TensorProto.UINT8, ["height", "width", 3])
     model = helper.make_model(
@@ -109,7 +110,7 @@ def _tile_graph(
     low = op.Mul(place, core)
     high = op.Add(low, core)
     start = op.Max(op.Sub(low, _MARGIN), 0.0)
-    bounds = (op.Cast(bound, to=_WHOLE) for bound in (start, op.Add(high, _MARGIN)))
+    bounds = (op.Cast(bound, to=_INTEGER) for bound in (start, op.Add(high, _MARGIN)))
     op.named("pixels", op.Cast(op.Slice(planes, *bounds, [2, 3]), to=_FLOAT), _FLOAT, None)
     op.nodes += body.node
 
@@ -124,7 +125,7 @@ def _tile_graph(
     is_own = op.Less(op.ReduceMax(outside, [1], keepdims=0), _SLACK)
 
     value = helper.make_tensor_value_info
-    inputs = [value("number", _WHOLE, []), value("going", TensorProto.BOOL, [])]
+    inputs = [value("number", _INTEGER, []), value("going", TensorProto.BOOL, [])]
     outputs = [op.named("goes on", "going", TensorProto.BOOL, [])]
     for name, new in {"corners": corners, "chances": chances}.items():
         inputs.append(value(f"{name} before", _FLOAT, [None, None]))

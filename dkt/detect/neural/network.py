@@ -73,7 +73,7 @@ class Network(nn.Module):
                 features = features + functional.interpolate(above, scale_factor=2.0)
             above = self.towers[level](features)
             outputs.append(self.head(above).flatten(2))
-            grids.append(_grid(*features.shape[2:], STRIDES[level]))
+            grids.append(_grid(features.shape[2], features.shape[3], STRIDES[level]))
         output, grid = torch.cat(outputs, 2).float(), torch.cat(grids, 1)
         points, reach = grid[:2], functional.softplus(output[:, :4]) * (_REACH * grid[2:])
         boxes = torch.cat([points - reach[:, :2], points + reach[:, 2:]], 1)

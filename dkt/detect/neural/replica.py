@@ -57,8 +57,8 @@ def learn(network: Network, state: Arrays, share: Share) -> Arrays:
         mosaics = rng.random(leg.batch) < leg.mosaics
         pixels, objects = zip(*(crop(tiles, share.side, m, rng) for m in mosaics), strict=True)
         with _precision():
-            outputs = network(_planes(pixels))
-        loss = loss_of(*outputs, objects)
+            boxes, logits, points = network(_planes(pixels))
+        loss = loss_of(boxes, logits, points, objects)
         gradients = torch.autograd.grad(loss, network.tuned, materialize_grads=True)
         gradient = torch.cat([each.flatten() for each in gradients])
         momentum.lerp_(gradient, 1 - _MOMENTUM)

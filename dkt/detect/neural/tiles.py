@@ -18,7 +18,7 @@ import numpy as np
 from dkt.core.boxes import CORNERS, areas, clip
 from dkt.core.errors import InputError
 from dkt.core.keys import fingerprint
-from dkt.detect.neural.graph import MULTIPLE, TILE, Scale
+from dkt.detect.neural.graph import MULTIPLE, TILE, WHOLE, Scale
 from dkt.detect.units import noun_for, picture_key, picture_units
 from dkt.io.annotations.box_set import BoxSet
 from dkt.io.output import atomic_write
@@ -27,11 +27,11 @@ from dkt.runtime.checkpoint import Arrays
 from dkt.runtime.stage import Stage
 
 _SMALL, _SMALL_SIDE = 10, 32  # this percentile of the objects is brought to this many pixels
-_LEAST_INPUT, _MOST_ZOOM = 256, 2.0
+_LEAST_INPUT, _MOST_INPUT = 256, 896  # sides of a square; a 16:9 picture of the latter fits a tile
+_MOST_ZOOM = 2.0
 _CROP_SIDES = 256, 384
 _SAMPLE = 500  # pictures whose size is read
 _DETAIL = 1.3  # tiles keep this much more than the network's scale, for crops that enlarge
-_LONGEST, _OVERLAP = 1024, 256  # of tiles at the network's scale; each object is whole in one
 _SHOWN, _HINTED = 0.35, 0.1  # the shares of an object from which it is sure, or doubtful
 
 
@@ -42,7 +42,7 @@ class Objects(NamedTuple):
     classes: np.ndarray
     sure: np.ndarray
 
-    def within(self, zoom: Sequence[float], corner: Sequence[float], size: Sequence[int]) -> Self:
+    def within(self, zoom: np.ndarray, corner: np.ndarray, size: np.ndarray) -> Self:
         """Return what a window shows, whose `corner` and `size` are x, y in the zoomed picture."""
         whole = self.boxes * np.tile(zoom, 2) - np.tile(corner, 2)
         boxes = clip(whole, *size).astype(np.float32)
@@ -64,7 +64,7 @@ class Tile(NamedTuple):
     def read(self) -> np.ndarray:
         """Return its RGB pixels."""
         content = np.fromfile(self.pack, np.uint8, self.length, offset=self.start)
-        return cv2.imdecode(content, cv2.IMREAD_COLOR_RGB)
+        return np.asarray(cv2.imdecode(content, cv2.IMREAD_COLOR_RGB))
 
 
 class Sizes(NamedTuple):
@@ -78,8 +78,9 @@ class Sizes(NamedTuple):
     def for_objects(cls, examples: BoxSet) -> Self:
         """Choose the least scale at which the small objects are still large enough to learn.
 
-        Pictures that fit a tile are scaled to one area, whatever the camera. Larger ones are
-        surveys, in which objects keep their size in pixels however far a picture extends.
+        Pictures are scaled to one area, whatever the camera. Those that need more than a tile are
+        surveys, in which objects keep their size in pixels however far a picture extends. They are
+        enlarged only as far as leaves the large objects whole.
         """
         sure = examples.boxes[~examples.boxes["ignore"]]
         places, known = sure["picture"].unique(), {}
@@ -93,11 +94,13 @@ class Sizes(NamedTuple):
         sure = sure[sure["picture"].isin(known)]
         boxes, sides = sure[CORNERS].to_numpy(), np.sqrt(sure["picture"].map(known).to_numpy())
         typical, small = np.median(sides), np.sqrt(areas(boxes))
+        lengths = (boxes[:, 2:] - boxes[:, :2]).max(axis=1)
         side = min(_SMALL_SIDE / np.percentile(small / sides, _SMALL), _MOST_ZOOM * typical)
-        scale = Scale(max(_LEAST_INPUT, round(side / 16) * 16), relative=True)
-        if side > TILE:
-            scale = Scale(min(_SMALL_SIDE / float(np.percentile(small, _SMALL)), _MOST_ZOOM), False)
-        lengths = (boxes[:, 2:] - boxes[:, :2]).max(axis=1) * scale.zoom(sides**2)
+        scale = Scale(int(np.clip(round(side / 16) * 16, _LEAST_INPUT, _MOST_INPUT)), relative=True)
+        zooms = _SMALL_SIDE / np.percentile(small, _SMALL), WHOLE / np.percentile(lengths, 98)
+        if min(side, (zoom := min(*zooms, _MOST_ZOOM)) * typical) > _MOST_INPUT:
+            scale = Scale(float(zoom), relative=False)
+        lengths = lengths * scale.zoom(sides**2)
         crop = MULTIPLE * math.ceil(np.percentile(lengths, 90) / MULTIPLE)
         return cls(scale, int(np.clip(crop, *_CROP_SIDES)), float(typical**2))
 
@@ -109,7 +112,7 @@ class Sizes(NamedTuple):
     @property
     def tiles_a_picture(self) -> int:
         """About how many tiles the median picture makes."""
-        return len(_starts(self.side, _LONGEST, _OVERLAP)) ** 2
+        return len(_starts(self.side, TILE, WHOLE)) ** 2
 
 
 def cut_tiles(examples: BoxSet, scale: Scale, folder: Path) -> list[Tile]:
@@ -144,10 +147,11 @@ def _cut(scale: Scale, packs: Mapping[str, Path], batch: Sequence[Picture]) -> A
             kept = min(1.0, _DETAIL * zoom)
             size = np.maximum(np.round(sides * kept), 1).astype(int)
             pixels = cv2.resize(rgb, size.tolist(), interpolation=cv2.INTER_AREA)
-            side, overlap = (round(n * kept / zoom) for n in (_LONGEST, _OVERLAP))
+            side, overlap = (round(n * kept / zoom) for n in (TILE, WHOLE))
             for x, y in product(*(_starts(length, side, overlap) for length in size)):
                 tile = cv2.cvtColor(pixels[y : y + side, x : x + side], cv2.COLOR_RGB2BGR)
-                length = pack.write(cv2.imencode(".jpg", tile, [cv2.IMWRITE_JPEG_QUALITY, 94])[1])
+                _, content = cv2.imencode(".jpg", tile, [cv2.IMWRITE_JPEG_QUALITY, 94])
+                length = pack.write(content.tobytes())
                 row = picture_key(picture), size / sides, (x, y), tile.shape[1::-1], zoom / kept
                 for column, value in zip(columns.values(), (*row, length), strict=True):
                     column.append(value)

@@ -84,10 +84,9 @@ def fit(
         folder = folder or Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="dkt-")))
         stage = training.stage(folder)
         stored = stage.saved("model") or training.run(stage)
-    shared = {"graph": Graph(stored["onnx"].tobytes(), len(examples))}
-    shared |= {"scale": training.sizes.scale, "area": training.sizes.area}
-    records = json.loads(str(stored["classes"]))
-    return NeuralDetector(tuple(ClassModel(**shared | record) for record in records))
+    graph, sizes = Graph(stored["onnx"].tobytes(), len(examples)), training.sizes
+    model = partial(ClassModel, graph=graph, scale=sizes.scale, area=sizes.area)
+    return NeuralDetector(tuple(model(**record) for record in json.loads(str(stored["classes"]))))
 
 
 @dataclass
@@ -140,7 +139,7 @@ class Training:
         leg = Leg(1, 1, LEAST_BATCH, np.zeros(3), 0.5)
         with tempfile.TemporaryDirectory(prefix="dkt-") as folder, collecting_left_out():
             tiles = cut_tiles(sample, self.sizes.scale, Path(folder))
-            (share,) = self._shares(tiles, leg)
+            (share,) = self._shares(tiles, chances(tiles), leg)
             seconds = seconds_of(partial(_replica().learn, *self._start(), share))
         return seconds * crops / (len(leg.rates) * leg.batch)
 
@@ -164,6 +163,8 @@ class Training:
         counts = {"round": np.array(0), "end": np.array(schedule.rounds), "steps": np.array(0)}
         state |= {"average": state["weights"], "curve": np.empty((0, len(_CURVE))), **counts}
 
+        odds = chances(tiles)
+
         def finish() -> dict[str, Any]:
             record_left_out(left_out)  # so that the model lapses once they can be read
             return self._finish(network, state, tiles, held)
@@ -174,13 +175,14 @@ class Training:
             while (done := int(state["round"])) < (end := int(state["end"])):
                 stage.expect(end * schedule.crops)
                 leg = schedule.leg(done, end, cluster_resources().workers)
-                advance = partial(self._advance, network, state, schedule, leg, tiles, held)
+                shares = self._shares(tiles, odds, leg, int(state["steps"]))
+                advance = partial(self._advance, network, state, schedule, leg, shares, held)
                 state = stage.step(leg.until, advance, count=(leg.until - done) * schedule.crops)
-                stage.drop(done)
+                _drop_before(stage, done)  # one stays in reserve
                 latest = pd.DataFrame(state["curve"], columns=_CURVE).ffill().iloc[-1]
                 stage.report(**latest.dropna().to_dict())
             stored = stage.step("model", finish, count=0)
-            stage.drop(end)
+            _drop_before(stage, end + 1)
             shutil.rmtree(work)
         return stored
 
@@ -195,13 +197,13 @@ class Training:
                 "folder of one of timm's convolutional networks, such as resnet18."
             ) from None
 
-    def _shares(self, tiles: Sequence[Tile], leg: Leg, steps: int = 0) -> list[Any]:
+    def _shares(
+        self, tiles: Sequence[Tile], odds: np.ndarray, leg: Leg, steps: int = 0
+    ) -> list[Any]:
         """Draw each worker's tiles."""
         rng = np.random.default_rng([self.seed, leg.until])
         shape = leg.replicas, len(leg.rates) * leg.batch * TILES_A_CROP
-        draws = zip(
-            rng.choice(len(tiles), shape, p=chances(tiles)), rng.spawn(shape[0]), strict=True
-        )
+        draws = zip(rng.choice(len(tiles), shape, p=odds), rng.spawn(shape[0]), strict=True)
         share = partial(_replica().Share, leg, self.sizes.crop, steps)
         return [share([tiles[n] for n in drawn], own) for drawn, own in draws]
 
@@ -211,14 +213,14 @@ class Training:
         state: Arrays,
         schedule: Schedule,
         leg: Leg,
-        tiles: Sequence[Tile],
+        shares: Sequence[Any],
         held: Sequence[Tile],
     ) -> dict[str, Any]:
         """Return the state after a leg."""
         done, steps, sums = int(state["round"]), int(state["steps"]), dict[str, Any]()
         needed = {name: state[name] for name in ("weights", "momentum", "variance", "sizes")}
         learn = partial(_replica().learn, network, needed)
-        for _, result in _on_workers("train", learn, self._shares(tiles, leg, steps)):
+        for _, result in _on_workers("train", learn, shares):
             sums = {name: sums.get(name, 0) + np.float64(x) for name, x in result.items()}
         new = {name: np.float32(total / leg.replicas) for name, total in sums.items()}
         if not np.isfinite(new["weights"]).all():
@@ -228,7 +230,7 @@ class Training:
         if held and schedule.is_checked(done, leg.until):
             figure = self._judge(network, average, held)[["ap50", "ap75"]].mean().mean()
         epoch = leg.until * schedule.crops / schedule.epoch
-        curve = np.vstack([state["curve"], [epoch, new.pop("loss"), figure]])
+        curve = np.vstack([state["curve"], np.array([epoch, new.pop("loss"), figure])])
         end = ending(curve[np.isfinite(curve[:, 2]), 2].tolist(), leg.until, int(state["end"]))
         counts = {"round": leg.until, "end": end, "steps": steps + len(leg.rates)}
         return state | new | {"average": average, "curve": curve} | counts
@@ -288,6 +290,11 @@ def _checkpoint(stage: Stage, schedule: Schedule) -> Arrays | None:
     return next(filter(None, map(stage.saved, range(schedule.rounds, 0, -1))), None)
 
 
+def _drop_before(stage: Stage, kept: int) -> None:
+    for number in range(kept):
+        stage.drop(number)
+
+
 def _on_workers(
     name: str, work: Callable[[Any], Any], shares: Sequence[Any]
 ) -> Iterator[tuple[int, Any]]:
@@ -295,11 +302,14 @@ def _on_workers(
     if (client := current_client()) is None:
         yield from enumerate(map(work, shares))
         return
-    with closing(dispatch(client, name, work, shares)) as results:
-        for index, result in results:
-            if isinstance(result, KilledWorker):
-                raise result
-            yield index, result
+    try:
+        with closing(dispatch(client, name, work, shares)) as results:
+            for index, result in results:
+                if isinstance(result, KilledWorker):
+                    raise result
+                yield index, result
+    except ImportError as error:
+        raise InputError(f"A worker cannot train ({error}). Install the hf extra there.") from None
 
 
 def _figure(value: float) -> float | None:

@@ -42,6 +42,11 @@ def test_the_scale_follows_the_small_objects(tmp_path, size, side, zoom, relativ
     assert (scale.zoom(size[0] * size[1]), scale.relative) == (pytest.approx(zoom), relative)
 
 
+def test_a_picture_is_not_tiled_if_that_would_split_its_large_objects(tmp_path):
+    examples = white_boxes(tmp_path, (4000, 3000), [[0, 0, 60, 60]] * 5 + [[0, 0, 1500, 1000]] * 5)
+    assert Sizes.for_objects(examples).scale == (896, True)
+
+
 @pytest.mark.parametrize("size", [(700, 500), (2600, 1500)])
 def test_boxes_stay_on_their_pixels_through_tiles_and_crops(tmp_path, size):
     corners = itertools.product(range(30, size[0] - 90, 210), range(50, size[1] - 90, 190))

@@ -34,7 +34,7 @@ def test_boxes_come_best_first_with_their_classes():
     assert not len(DETECTOR.detect(SCENE, max_size=20).boxes)
 
 
-@given(st.integers(1, 70), st.integers(1, 70), st.integers(0, 99))
+@given(st.integers(1, 90), st.integers(1, 90), st.integers(0, 99))
 def test_tiles_find_each_object_once(rows, columns, seed):
     places = np.argwhere(np.random.default_rng(seed).random((rows, columns)) < 0.2)
     found = DETECTOR.detect(painted((32 * rows, 32 * columns), *((*at, RED) for at in places)))
