@@ -2,7 +2,8 @@
 
     python -m benchmarks.neural OUT [STUDY...] [--workers N]
 
-The mentors' boxes and the models are kept in OUT, and everything resumes. An AP is VOC2007's, at an
+The mentors' boxes and the models are kept in OUT, and everything resumes; only a fresh run
+counts all its processor time. An AP is VOC2007's, at an
 overlap of 0.5.
 """
 

@@ -97,7 +97,9 @@ def export(out: Path, python: str) -> None:
         subprocess.run([python, "-c", BARE, *files], check=True)
         print(f"\nThe export, of {files[0].stat().st_size / 1e6:.1f} MB, against detect")
         for name, boxes in np.load(files[2]).items():
-            apart = np.abs(boxes - detector.detect(pictures[name]).boxes).max(initial=0)
+            ours = detector.detect(pictures[name]).boxes
+            assert boxes.shape == ours.shape, name
+            apart = np.abs(boxes - ours).max(initial=0)
             print(f"  {name:10} {len(boxes):3} boxes, at most {apart:.3f} pixels apart")
 
 

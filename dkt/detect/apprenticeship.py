@@ -109,6 +109,7 @@ class Apprenticeship:
             fair += [] if own else [source]
             for label, detector in own.items():
                 biased[detector.kind][label] = detector
+        biased.pop("neural", None)  # a network has chosen its own threshold, on held-out pictures
         for kind, detectors in biased.items():
             found |= self.predict_out_of_fold(kind, detectors, scan)
         pools = {label: boxes.pictures for label, boxes in self.labels.items()}
@@ -164,11 +165,18 @@ class Apprenticeship:
             threshold = Threshold(fallback)
             if has_scores:
                 logger.info(_NO_LABELS, label, fallback)
-        if options.kinds[0] == "neural":
-            found = follow(found, threshold.score, pool or found.pictures, self.folder / "tracks")
-        unlabelled, folder = apart_from(found, labels.pictures), self.folder / "patches"
-        thin = not (options.paper or options.kinds[0] == "neural")
-        chosen = select(unlabelled, threshold.score, folder, most=options.max_added, thin=thin)
+        doubted, is_neural = math.inf, options.kinds[0] == "neural"
+        if is_neural:  # it takes all else for background
+            doubted, pictures = mentor.threshold(label, found), pool or found.pictures
+            found = follow(found, threshold.score, pictures, self.folder / "tracks", doubted)
+        chosen = select(
+            apart_from(found, labels.pictures),
+            threshold.score,
+            self.folder / "patches",
+            most=options.max_added,
+            thin=not (options.paper or is_neural),
+            doubted=doubted,
+        )
         message = f"{label}: {len(chosen.added):,} boxes are added"
         if has_scores:
             message += f", of {chosen.passing:,} that score {threshold.score:.2f} or more"
@@ -192,7 +200,12 @@ class Apprenticeship:
 
     def _settings(self, kind: str) -> dict[str, Any]:
         options = self.options
-        own = {"backbone": options.backbone, "epochs": options.epochs, "groups": options.grouping}
+        own = {
+            "backbone": options.backbone,
+            "epochs": options.epochs,
+            "groups": options.grouping,
+            "signatures": self.folder / "signatures",
+        }
         common = {"folder": self.folder / "models", "seed": options.seed}
         return common | own if kind == "neural" else common
 

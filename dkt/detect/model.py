@@ -342,7 +342,9 @@ def marks_of(labels: "BoxSet") -> list[str]:
 
 def kept_marks(labels: "BoxSet") -> str:
     """Return the marks that a model which learnt from `labels` keeps."""
-    return " ".join(marks_of(labels)[:_MARKS])
+    is_label = labels.boxes["score"].isna()  # these must not drown among a mentor's boxes
+    sets = labels.where(is_label), labels.where(~is_label)
+    return " ".join(mark for boxes in sets for mark in marks_of(boxes)[:_MARKS])
 
 
 def _stores_of(path: Path) -> list[Path]:

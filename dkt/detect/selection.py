@@ -56,18 +56,22 @@ class Selection:
         return BoxSet(self.found.pictures, boxes, self.found.declared)
 
 
-def select(found: BoxSet, threshold: float, folder: Path, *, most: int, thin: bool) -> Selection:
+def select(
+    found: BoxSet, threshold: float, folder: Path, *, most: int, thin: bool, doubted: float = np.inf
+) -> Selection:
     """Take one class's boxes that score `threshold` or more, and all that have no score.
 
     Of those with a score, at most `most` are added, and with `thin` none that repeats a better one.
     As many boxes again as pass, the next in order, count as doubtful, whatever the scores' scale.
+    So do all that score `doubted` or more.
     """
     boxes = found.boxes
     rank = boxes["score"].fillna(np.inf).mask(boxes["ignore"], -np.inf).to_numpy()
     order = np.argsort(-rank, kind="stable")
     certain, passing = int(np.isposinf(rank).sum()), int((rank >= threshold).sum())
-    ignored = order[2 * passing :][boxes["ignore"].to_numpy()[order[2 * passing :]]]
-    ranked = BoxSet(found.pictures, boxes.iloc[[*order[: 2 * passing], *ignored]], found.declared)
+    end = max(2 * passing, int((rank >= doubted).sum()))
+    ignored = order[end:][boxes["ignore"].to_numpy()[order[end:]]]
+    ranked = BoxSet(found.pictures, boxes.iloc[[*order[:end], *ignored]], found.declared)
     scored = BoxSet(found.pictures, ranked.boxes[certain:passing])
     if thin and len(scored.boxes):
         corners, pictures = scored.boxes[CORNERS].to_numpy(), scored.boxes["picture"].to_numpy()

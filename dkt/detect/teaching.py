@@ -39,18 +39,14 @@ def ask_mentors(
         own = {label: trained.of_class(label) for label in untaught}
     sources = [*map(sized, [*given, *map(trained_source, own.values())])]
     mentors = {label: mentor for mentor in sources for label in mentor.classes or ()}
-    # A network has chosen its own threshold, which two more trainings on halves would not better.
-    on_labelled = method.predict_labelled(sources[: len(given)] if is_neural else sources)
+    on_labelled = method.predict_labelled(sources)
     found = method.predict("predict pool", sources, seen)
     results = []
     for label in pools:
         mentor, boxes = mentors[label], found[label]
         if not boxes.pictures:
             raise InputError(f"{mentor.name} has no detections on the pool's pictures. Check both.")
-        miner = method
-        if is_neural and label in own and method.options.threshold is None:
-            miner = replace(method, options=replace(method.options, threshold=own[label].threshold))
-        threshold, selection = miner.mine(
+        threshold, selection = method.mine(
             label, mentor, boxes, on_labelled.get(label), pool=pools[label]
         )
         results.append(ClassResult(label, mentor, threshold, selection, own.get(label)))

@@ -37,14 +37,16 @@ _BOX = np.dtype([("corners", "f8", 4), ("score", "f8"), ("rank", "i1")])
 _NEW = -1
 
 
-def follow(found: BoxSet, threshold: float, pool: Sequence[Picture], folder: Path) -> BoxSet:
+def follow(
+    found: BoxSet, threshold: float, pool: Sequence[Picture], folder: Path, doubted: float = np.inf
+) -> BoxSet:
     """Return one class's boxes with a clip's gaps filled, and its flickers ignored.
 
     Frames of the `pool` that the mentor has not seen are added, after the pictures of `found`,
     where its boxes can be carried to them. Whatever is uncertain there is an ignored box.
     Photos, lone frames and boxes without a score stay as they are.
     """
-    table = _ranked(found.boxes, threshold)
+    table = _ranked(found.boxes, threshold, doubted)
     rows = {
         picture_key(found.pictures[place]): its_rows
         for place, its_rows in found.boxes.groupby("picture").indices.items()
@@ -82,15 +84,15 @@ def follow(found: BoxSet, threshold: float, pool: Sequence[Picture], folder: Pat
     return concatenate([replace(found, boxes=boxes), added])
 
 
-def _ranked(boxes: pd.DataFrame, threshold: float) -> np.ndarray:
-    """Return a `_BOX` for each row. As many are doubtful as are sure, the next in order."""
+def _ranked(boxes: pd.DataFrame, threshold: float, doubted: float) -> np.ndarray:
+    """Return a `_BOX` for each row. Those that `select` takes for doubtful are so here."""
     table = np.zeros(len(boxes), _BOX)
     table["corners"] = boxes[CORNERS].fillna(0)
     table["score"] = boxes["score"].mask(boxes["ignore"])
     sure = (table["score"] >= threshold).sum()
     order = np.argsort(-table["score"], kind="stable")
     table["rank"][order[sure:]] = _DOUBTFUL
-    table["rank"][order[2 * sure :]] = _UNLIKELY
+    table["rank"][order[max(2 * sure, (table["score"] >= doubted).sum()) :]] = _UNLIKELY
     table["rank"][np.isnan(table["score"]) | (areas(table["corners"]) <= 0)] = _FIXED
     return table
 

@@ -28,7 +28,7 @@ from distributed import Client, LocalCluster, Scheduler, Security
 
 from dkt.core.errors import InputError
 from dkt.runtime.cluster_file import ClusterFile
-from dkt.runtime.workers import WORKER_CONFIG, start_cluster
+from dkt.runtime.workers import WANTED_CORES, WORKER_CONFIG, start_cluster
 
 if TYPE_CHECKING:
     from dask_jobqueue.core import Job
@@ -244,14 +244,15 @@ def _never_connected(file: ClusterFile) -> InputError:
 
 
 async def _survey(scheduler: Scheduler) -> tuple[dict[str, bool], int]:
-    """Return whether each connected job is busy, and the number of unfinished tasks."""
+    """Return whether each connected job is busy, and the unfinished tasks or cores wanted."""
     busy: dict[str, bool] = {}
     for worker in scheduler.workers.values():
         job = str(worker.name).partition("-")[0]
         busy[job] = busy.get(job, False) or bool(worker.processing or worker.has_what)
     unfinished = ("waiting", "queued", "no-worker", "processing")
     counts = (item for group in scheduler.task_groups.values() for item in group.states.items())
-    return busy, sum(count for state, count in counts if state in unfinished)
+    tasks = sum(count for state, count in counts if state in unfinished)
+    return busy, max(tasks, scheduler.get_metadata([WANTED_CORES], 0))
 
 
 def _queued_ids(kind: str) -> set[str] | None:

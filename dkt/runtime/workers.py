@@ -22,6 +22,7 @@ from dkt.core.errors import InputError
 logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 1.0
+WANTED_CORES = "dkt-wanted-cores"  # a key of the scheduler's metadata
 WORKER_BYTES = 300 * 2**20  # a worker with dkt's libraries loaded, before any data
 
 
@@ -84,6 +85,20 @@ def cluster_resources() -> Resources:
         min(worker["nthreads"] for worker in workers),
         min(worker["memory_limit"] or MEMORY_LIMIT for worker in workers),
     )
+
+
+@contextmanager
+def wanting(workers: int) -> Iterator[None]:
+    """Ask an elastic cluster for `workers`, where work makes only a task for each that it has."""
+    if (client := current_client()) is None:
+        yield
+        return
+    client.set_metadata(WANTED_CORES, workers * cluster_resources().threads)
+    try:
+        yield
+    finally:
+        if client.status == "running":
+            client.set_metadata(WANTED_CORES, 0)
 
 
 def gather_pinned(client: Client, futures: Sequence[Future], workers: Collection[str]) -> list[Any]:

@@ -28,6 +28,12 @@ def test_what_is_not_yet_added_or_doubtful_is_no_background(tmp_path):
     assert extension.boxes.query("ignore")["score"].tolist() == [0.6, 0.4, 0.3, 0.2]
 
 
+def test_boxes_from_the_doubted_score_up_are_no_background_even_if_none_passes(tmp_path):
+    found = box_set(photos("a"), [(0, 0, 0, 9, 9, score) for score in (0.7, 0.6, 0.1)])
+    boxes = select(found, 0.9, tmp_path, most=9, thin=False, doubted=0.5).extension().boxes
+    assert boxes[["score", "ignore"]].to_numpy().tolist() == [[0.7, True], [0.6, True]]
+
+
 def test_a_parked_object_counts_once(tmp_path):
     frames = list_pictures(write_clip(tmp_path / "parked.mp4", 20, moving=False))
     rows = [(n, 40, 20, 93, 100, n) for n in range(20)]

@@ -11,6 +11,7 @@ from dkt.core.errors import InputError
 from dkt.runtime import jobs
 from dkt.runtime.cluster_file import read_cluster_file
 from dkt.runtime.jobs import Fleet
+from dkt.runtime.workers import wanting
 
 COMMANDS = {
     "qsub": 'echo >>ids; id=$(wc -l <ids); touch "queue/$id"; echo "$id.server"',
@@ -97,3 +98,9 @@ def test_a_lasting_fault_in_tending_jobs_ends_the_command(site, monkeypatch, sta
         raise OSError("the client is closed")
     assert abandoned.is_set() == started
     assert not list(Path("queue").iterdir())
+
+
+def test_work_can_want_more_workers_than_it_has_tasks(client, two_workers):
+    with wanting(9):
+        assert two_workers.sync(jobs._survey, two_workers.scheduler)[1] == 9
+    assert two_workers.sync(jobs._survey, two_workers.scheduler)[1] == 0

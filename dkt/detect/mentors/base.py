@@ -125,7 +125,7 @@ class BoxSource(ABC):
         return False
 
     def trained_on(self, labels: BoxSet) -> Detector | None:
-        """Return its detector, if that learnt from these labels and little else."""
+        """Return its detector, if that learnt from these labels: for HOG, and little else."""
         return None
 
     def milliseconds(self, pictures: Sequence[Picture], scan: Scan, folder: Path) -> float | None:

@@ -58,7 +58,7 @@ class DetectorSource(ModelSource):
 
     def trained_on(self, labels: BoxSet) -> Detector | None:
         learnt, count = self.detector.training.get("boxes_given", 0), _examples_in(labels)
-        is_alike = count / 2 <= learnt <= count * 2
+        is_alike = count / 2 <= learnt <= count * 2 or self.detector.kind == "neural"
         return self.detector if is_alike and self.has_learnt(labels) else None
 
     def for_sizes_in(self, pool: Sequence[Picture], folder: Path) -> Self:

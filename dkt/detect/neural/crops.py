@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
+from dkt.detect.neural.schedule import Leg
 from dkt.detect.neural.tiles import Objects, Tile
 
 TILES_A_CROP = 4  # at most
@@ -16,6 +18,24 @@ _MOST_EMPTY = 0.3  # the share of tiles drawn that have no object
 _RARE = 0.2  # a class on fewer of the tiles than this is drawn more often
 _GREY = 0.05  # the share of windows without colour, as at night
 _BORDER = (116, 116, 116)
+
+
+class Share(NamedTuple):
+    """One worker's part of a `leg`: crops of `side` pixels from `tiles`, after `steps` steps.
+
+    The scheduler unpacks it, so nothing in it may need torch.
+    """
+
+    leg: Leg
+    side: int
+    steps: int
+    tiles: Sequence[Tile]
+    rng: np.random.Generator
+
+
+def worth(tiles: int, with_objects: int) -> int:
+    """Return as how many tiles a set counts, since empty ones are drawn only so often."""
+    return min(tiles, math.ceil(with_objects / (1 - _MOST_EMPTY)))
 
 
 def chances(tiles: Sequence[Tile]) -> np.ndarray:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -27,6 +27,16 @@ class Graph:
 
     content: bytes
     classes: int
+
+    @cached_property
+    def session(self) -> Callable[[Scale], Callable[[np.ndarray], list[np.ndarray]]]:
+        """Gives what runs it on a picture at a scale, for all classes and down to low scores."""
+        content, every = self.content, dict.fromkeys(range(self.classes), LOWEST_SCORE)
+        return lru_cache(4)(lambda scale: start_session(detector_graph(content, scale, every)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Leave out the sessions."""
+        return type(self), (self.content, self.classes)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -113,7 +123,7 @@ class NeuralDetector(Detector):
                     f"A {rgb.shape[1]} x {rgb.shape[0]} picture, scaled by {zoom:.1f}, "
                     f"passes the limit of {MOST_PIXELS:,} pixels. Raise the minimum size."
                 )
-            return _session(graph, scale if zoom == scale.zoom(area) else Scale(zoom, False))(rgb)
+            return graph.session(scale if zoom == scale.zoom(area) else Scale(zoom, False))(rgb)
 
         def find(model: ClassModel) -> Detections:
             boxes, scores, numbers = run(model.graph, model.scale)
@@ -156,9 +166,3 @@ def read(stores: Sequence[Path]) -> NeuralDetector:
             graph = graph_of(arrays["onnx"].tobytes(), attrs["classes"])
             models.append(ClassModel(graph=graph, scale=Scale(**attrs["scale"]), **same))
     return NeuralDetector(tuple(models))
-
-
-@lru_cache(4)
-def _session(graph: Graph, scale: Scale) -> Callable[[np.ndarray], list[np.ndarray]]:
-    every = dict.fromkeys(range(graph.classes), LOWEST_SCORE)
-    return start_session(detector_graph(graph.content, scale, every))

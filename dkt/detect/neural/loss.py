@@ -16,6 +16,7 @@ from dkt.detect.neural.tiles import Objects
 
 _POINTS_A_BOX = 10
 _SCORE_POWER, _OVERLAP_POWER = 0.5, 6
+_TIE = 0.9  # of the best overlap, from which objects of two classes share a point
 _LEAST_REACH = 5  # pixels from a box's middle, so that the smallest box holds a point
 _BOX_WEIGHT = 2.0
 
@@ -25,14 +26,15 @@ class Targets(NamedTuple):
 
     Attributes
     ----------
-    points, boxes
-        The points that stand for an object, and each one's box.
+    points, boxes, weights
+        The points that stand for an object, each one's box, and how much that counts.
     scores, counted : [points, classes]
         The scores wanted, and whether they count.
     """
 
     points: np.ndarray
     boxes: np.ndarray
+    weights: np.ndarray
     scores: np.ndarray
     counted: np.ndarray
 
@@ -60,7 +62,10 @@ def assign(objects: Objects, points: np.ndarray, boxes: np.ndarray, scores: np.n
     rank = np.arange(len(order)) - np.searchsorted(owner, owner[order])
     chosen = order[(rank < _POINTS_A_BOX) & is_sure[order]]
     chosen = chosen[np.argsort(-overlap[chosen], kind="stable")]
-    chosen = chosen[np.unique(point[chosen], return_index=True)[1]]  # of rivals, the best overlap
+    # Of rivals for a point, the best overlap wins. Two classes that have one box both do.
+    _, first, rivals = np.unique(point[chosen], return_index=True, return_inverse=True)
+    chosen = chosen[overlap[chosen] >= _TIE * overlap[chosen[first]][rivals]]
+    chosen = chosen[np.unique((point * scores.shape[1] + label)[chosen], return_index=True)[1]]
     owner, point, label, overlap, fit = (a[chosen] for a in (owner, point, label, overlap, fit))
 
     # An object's best point is to score its best overlap, and the others in proportion.
@@ -69,7 +74,7 @@ def assign(objects: Objects, points: np.ndarray, boxes: np.ndarray, scores: np.n
     np.maximum.at(most[1], owner, fit)
     wanted = np.zeros_like(scores)
     wanted[point, label], counted[point, label] = fit * most[0, owner] / most[1, owner], True
-    return Targets(point, objects.boxes[owner], wanted, counted)
+    return Targets(point, objects.boxes[owner], wanted[point, label], wanted, counted)
 
 
 def loss_of(boxes: Tensor, logits: Tensor, points: Tensor, objects: Sequence[Objects]) -> Tensor:
@@ -77,7 +82,7 @@ def loss_of(boxes: Tensor, logits: Tensor, points: Tensor, objects: Sequence[Obj
     scores = logits.sigmoid()
     answers = zip(objects, boxes.detach().numpy(), scores.detach().numpy(), strict=True)
     each = [assign(own, points.numpy(), *answer) for own, *answer in answers]
-    point, true_boxes, wanted, counted = (
+    point, true_boxes, weights, wanted, counted = (
         torch.from_numpy(np.concatenate(column)) for column in zip(*each, strict=True)
     )
     crop = torch.from_numpy(np.repeat(np.arange(len(each)), [len(own.points) for own in each]))
@@ -85,7 +90,7 @@ def loss_of(boxes: Tensor, logits: Tensor, points: Tensor, objects: Sequence[Obj
     entropy = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
     of_scores = (entropy * (wanted - scores).square() * counted).sum()
     generalised = _overlaps(boxes[crop, point], true_boxes)[1]
-    of_boxes = (wanted[crop, point].sum(1) * (1 - generalised)).sum()
+    of_boxes = (weights * (1 - generalised)).sum()
     return (of_scores + _BOX_WEIGHT * of_boxes) / wanted.sum().clamp(min=len(each))
 
 

@@ -104,7 +104,7 @@ class Network(nn.Module):
             if weights is self.head.weight:
                 size = torch.tensor(_WIDTH**-0.5)
             elif weights.ndim > 1:
-                size = weights.square().mean((1, 2, 3), keepdim=True).sqrt()
+                size = weights.square().mean([*range(1, weights.ndim)], keepdim=True).sqrt()
             rate = _BACKBONE_RATE if id(weights) in pretrained else _HEAD_RATE
             sizes.append((rate * size).expand_as(weights).flatten())
         return torch.cat(sizes)
@@ -188,7 +188,7 @@ def _tunable(backbone: Any) -> Any:
     hooks = [
         layer.register_forward_hook(lambda layer, given, made: calls.append((layer, *given, made)))
         for layer in names
-        if isinstance(layer, nn.Conv2d | nn.BatchNorm2d)
+        if isinstance(layer, nn.Conv2d | nn.BatchNorm2d | nn.Linear)
     ]
     expected = folded(probe := torch.randn(1, 3, _PROBE, _PROBE))
     for hook in hooks:

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import cv2
 import numpy as np
@@ -12,26 +12,15 @@ from distributed import get_worker
 from torch import Tensor
 from torchvision.ops import batched_nms
 
-from dkt.detect.neural.crops import crop
+from dkt.detect.neural.crops import Share, crop
 from dkt.detect.neural.graph import LOWEST_SCORE, MULTIPLE, SAME_OBJECT
 from dkt.detect.neural.loss import loss_of
 from dkt.detect.neural.network import Network
-from dkt.detect.neural.schedule import Leg
 from dkt.detect.neural.tiles import Objects, Tile
 from dkt.runtime.checkpoint import Arrays
 
 _MOMENTUM, _MEMORY = 0.9, 0.99
-_MOST_BOXES = 300  # on a held-out tile
-
-
-class Share(NamedTuple):
-    """One worker's part of a `leg`: crops of `side` pixels from `tiles`, after `steps` steps."""
-
-    leg: Leg
-    side: int
-    steps: int
-    tiles: Sequence[Tile]
-    rng: np.random.Generator
+_MOST_BOXES = 300  # on a held-out tile, or three for each of its objects
 
 
 def start(backbone: str, classes: int, seed: int) -> tuple[Network, Arrays]:
@@ -83,10 +72,11 @@ def answer(
         pixels = cv2.resize(pixels, size.tolist())
         with _precision():
             (boxes,), (logits,), _ = network(_planes([pixels]))
-        scores, best = logits.sigmoid().flatten().topk(min(logits.numel(), 10 * _MOST_BOXES))
+        most = max(_MOST_BOXES, 3 * len(tile.objects.boxes))
+        scores, best = logits.sigmoid().flatten().topk(min(logits.numel(), 10 * most))
         scores, best = scores[scores >= LOWEST_SCORE], best[scores >= LOWEST_SCORE]
         boxes, classes = boxes[best // logits.shape[1]], best % logits.shape[1]
-        kept = batched_nms(boxes, scores, classes, SAME_OBJECT)[:_MOST_BOXES]
+        kept = batched_nms(boxes, scores, classes, SAME_OBJECT)[:most]
         corners = (boxes[kept].numpy() * np.tile(sides / size, 2)).clip(0, np.tile(sides, 2))
         objects = Objects(corners, classes[kept].numpy(), np.ones(len(kept), bool))
         found.append((objects, scores[kept].numpy()))

@@ -52,11 +52,14 @@ class Schedule:
         steps = int(np.clip(total / BATCH / _FEWEST_ROUNDS, 5, _ROUND_STEPS))
         return cls(round(total / steps / BATCH), steps * BATCH, epoch)
 
+    @property
+    def most_workers(self) -> int:
+        """How many can take part."""
+        return max(BATCH, self.rounds * self.crops // _FEWEST_STEPS) // LEAST_BATCH
+
     def leg(self, done: int, end: int, workers: int) -> Leg:
         """Return what follows `done` rounds of `end`. Many workers take several rounds at once."""
-        replicas = min(
-            workers, max(BATCH, self.rounds * self.crops // _FEWEST_STEPS) // LEAST_BATCH
-        )
+        replicas = min(workers, self.most_workers)
         batch = max(BATCH // replicas, LEAST_BATCH)
         until = min(done + max(1, replicas * batch // BATCH), end)
         steps = math.ceil((until - done) * self.crops / (replicas * batch))
@@ -74,9 +77,9 @@ class Schedule:
         return before * _CHECKS // self.rounds < after * _CHECKS // self.rounds
 
 
-def ending(figures: Sequence[float], done: int, end: int) -> int:
+def ending(figures: Sequence[float], done: int, end: int, *, of_all_classes: bool = True) -> int:
     """Return the round at which to end: sooner than `end`, once the held-out `figures` stall."""
     best = max(figures[:-_PATIENCE], default=0)
     has_stalled = best > _LEARNT and max(figures[-_PATIENCE:]) < best + _GAIN
-    is_over = has_stalled or max(figures, default=0) >= _MASTERED
-    return min(end, math.ceil(done / (1 - _COOLING))) if is_over else end
+    is_mastered = of_all_classes and sum(figure >= _MASTERED for figure in figures) > 1
+    return min(end, math.ceil(done / (1 - _COOLING))) if has_stalled or is_mastered else end

@@ -14,6 +14,7 @@ from typing import NamedTuple, Self
 
 import cv2
 import numpy as np
+import pandas as pd
 
 from dkt.core.boxes import CORNERS, areas, clip
 from dkt.core.errors import InputError
@@ -79,8 +80,8 @@ class Sizes(NamedTuple):
         """Choose the least scale at which the small objects are still large enough to learn.
 
         Pictures are scaled to one area, whatever the camera. Those that need more than a tile are
-        surveys, in which objects keep their size in pixels however far a picture extends. They are
-        enlarged only as far as leaves the large objects whole.
+        surveys, in which objects keep their size in pixels however far a picture extends. There the
+        small objects give up to half their size, so that tiles do not split the large ones.
         """
         sure = examples.boxes[~examples.boxes["ignore"]]
         places, known = sure["picture"].unique(), {}
@@ -93,12 +94,18 @@ class Sizes(NamedTuple):
             raise unreadable
         sure = sure[sure["picture"].isin(known)]
         boxes, sides = sure[CORNERS].to_numpy(), np.sqrt(sure["picture"].map(known).to_numpy())
-        typical, small = np.median(sides), np.sqrt(areas(boxes))
+        typical, roots = np.median(sides), np.sqrt(areas(boxes))
         lengths = (boxes[:, 2:] - boxes[:, :2]).max(axis=1)
-        side = min(_SMALL_SIDE / np.percentile(small / sides, _SMALL), _MOST_ZOOM * typical)
+
+        def small(sizes: np.ndarray) -> float:
+            medians = pd.Series(sizes).groupby(sure["label"].to_numpy()).median()
+            return min(np.percentile(sizes, _SMALL), medians.min())
+
+        side = min(_SMALL_SIDE / small(roots / sides), _MOST_ZOOM * typical)
         scale = Scale(int(np.clip(round(side / 16) * 16, _LEAST_INPUT, _MOST_INPUT)), relative=True)
-        zooms = _SMALL_SIDE / np.percentile(small, _SMALL), WHOLE / np.percentile(lengths, 98)
-        if min(side, (zoom := min(*zooms, _MOST_ZOOM)) * typical) > _MOST_INPUT:
+        wanted = _SMALL_SIDE / small(roots)
+        zoom = min(np.clip(WHOLE / np.percentile(lengths, 98), wanted / 2, wanted), _MOST_ZOOM)
+        if min(side, zoom * typical) > _MOST_INPUT:
             scale = Scale(float(zoom), relative=False)
         lengths = lengths * scale.zoom(sides**2)
         crop = MULTIPLE * math.ceil(np.percentile(lengths, 90) / MULTIPLE)

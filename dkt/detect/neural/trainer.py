@@ -25,9 +25,9 @@ from dkt.core.errors import InputError, collecting_left_out, record_left_out
 from dkt.core.keys import fingerprint
 from dkt.core.text import some
 from dkt.detect.model import kept_marks
-from dkt.detect.neural.crops import TILES_A_CROP, chances
+from dkt.detect.neural.crops import TILES_A_CROP, Share, chances, worth
 from dkt.detect.neural.detector import ClassModel, Graph, NeuralDetector
-from dkt.detect.neural.held_out import hold_out, judge
+from dkt.detect.neural.held_out import can_stop, hold_out, judge
 from dkt.detect.neural.schedule import BATCH, LEAST_BATCH, Leg, Schedule, ending
 from dkt.detect.neural.tiles import Sizes, Tile, cut_tiles
 from dkt.detect.splits import Groups
@@ -38,7 +38,7 @@ from dkt.runtime.checkpoint import Arrays
 from dkt.runtime.dispatch import dispatch
 from dkt.runtime.plan import Plan, seconds_of
 from dkt.runtime.stage import Stage
-from dkt.runtime.workers import cluster_resources, current_client
+from dkt.runtime.workers import cluster_resources, current_client, wanting
 
 BACKBONE = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
 
@@ -54,19 +54,22 @@ def plan(
     """Return what `fit` has still to do, if it does not stop early."""
     training, state = Training(examples, **settings), None
     pictures, sizes = training.examples.pictures, training.sizes
-    schedule = Schedule.of(len(pictures) * sizes.tiles_a_picture, training.epochs)
+    sure, each = training.examples.boxes.query("~ignore")["picture"], sizes.tiles_a_picture
+    with_objects = int(sure.value_counts().clip(upper=each).sum())
+    schedule = Schedule.of(worth(len(pictures) * each, with_objects), training.epochs)
     if folder:
         with collecting_left_out():
             if (stage := training.stage(folder)).saved("model"):
                 return []
         state = _checkpoint(stage, schedule)
+    training.start()  # so that a wrong backbone shows before any mentor is asked
     rounds = int(state["end"] - state["round"]) if state else schedule.rounds
     leg, crops = (
         schedule.leg(0, schedule.rounds, cluster_resources().workers),
         rounds * schedule.crops,
     )
-    memory = _TASK_BYTES + leg.batch * sizes.crop**2 * _BYTES_A_PIXEL
-    disk = int(len(pictures) * sizes.side**2 * _JPEG_BYTES)
+    memory = _TASK_BYTES + leg.batch * sizes.crop**2 * (_BYTES_A_PIXEL + len(examples))
+    disk = 0 if state else int(len(pictures) * sizes.side**2 * _JPEG_BYTES)
     estimate = partial(training.seconds, crops)
     tasks, decoded = len(stable_batches(pictures)), int(12 * sizes.area)
     return [
@@ -98,6 +101,7 @@ class Training:
     backbone: str | None = None
     epochs: int | None = None
     groups: Groups = field(default_factory=dict)
+    signatures: Path | None = None
 
     @cached_property
     def examples(self) -> BoxSet:
@@ -139,18 +143,19 @@ class Training:
         leg = Leg(1, 1, LEAST_BATCH, np.zeros(3), 0.5)
         with tempfile.TemporaryDirectory(prefix="dkt-") as folder, collecting_left_out():
             tiles = cut_tiles(sample, self.sizes.scale, Path(folder))
+            if not any(tile.objects.sure.any() for tile in tiles):
+                return 0.0
             (share,) = self._shares(tiles, chances(tiles), leg)
-            seconds = seconds_of(partial(_replica().learn, *self._start(), share))
+            seconds = seconds_of(partial(_replica().learn, *self.start(), share))
         return seconds * crops / (len(leg.rates) * leg.batch)
 
     def run(self, stage: Stage) -> Arrays:
         """Train from the last checkpoint on, and return the model as it is kept."""
-        _replica()  # a missing library shows before any work is done
-        work = stage.folder / "pictures"
+        (network, state), work = self.start(), stage.folder / "pictures"
         with collecting_left_out() as left_out:
             every = cut_tiles(self.examples, self.sizes.scale, work)
             tiles, held = hold_out(
-                every, self.examples, self.groups, self.seed, work / "signatures"
+                every, self.examples, self.groups, self.seed, self.signatures or work / "signatures"
             )
         record_left_out(left_out)
         learnt = {number for tile in tiles for number in tile.objects.classes[tile.objects.sure]}
@@ -159,7 +164,8 @@ class Training:
                 f"No box of {some(lacking)} lies inside a picture that can be read. Check the "
                 "pictures, and the boxes' units."
             )
-        schedule, (network, state) = Schedule.of(len(every), self.epochs), self._start()
+        with_objects = sum(bool(tile.objects.sure.any()) for tile in every)
+        schedule = Schedule.of(worth(len(every), with_objects), self.epochs)
         counts = {"round": np.array(0), "end": np.array(schedule.rounds), "steps": np.array(0)}
         state |= {"average": state["weights"], "curve": np.empty((0, len(_CURVE))), **counts}
 
@@ -169,42 +175,49 @@ class Training:
             record_left_out(left_out)  # so that the model lapses once they can be read
             return self._finish(network, state, tiles, held)
 
-        with stage:
+        with stage, wanting(schedule.most_workers):
             state = _checkpoint(stage, schedule) or state
             stage.skip(int(state["round"]) * schedule.crops)
+            reserve = 0  # the checkpoint before the last
             while (done := int(state["round"])) < (end := int(state["end"])):
                 stage.expect(end * schedule.crops)
                 leg = schedule.leg(done, end, cluster_resources().workers)
                 shares = self._shares(tiles, odds, leg, int(state["steps"]))
                 advance = partial(self._advance, network, state, schedule, leg, shares, held)
                 state = stage.step(leg.until, advance, count=(leg.until - done) * schedule.crops)
-                _drop_before(stage, done)  # one stays in reserve
+                stage.drop(reserve)
+                reserve = done
                 latest = pd.DataFrame(state["curve"], columns=_CURVE).ffill().iloc[-1]
                 stage.report(**latest.dropna().to_dict())
             stored = stage.step("model", finish, count=0)
-            _drop_before(stage, end + 1)
+            for number in range(end + 1):
+                stage.drop(number)
             shutil.rmtree(work)
         return stored
 
-    def _start(self) -> tuple[Any, Arrays]:
+    def start(self) -> tuple[Any, Arrays]:
+        """Return the untrained network, and the vectors of its weights and of Adam."""
         replica, name = _replica(), self.backbone or BACKBONE
         try:
-            return replica.start(name, len(self.given), self.seed)
+            network, state = replica.start(name, len(self.given), self.seed)
+            if self.backbone:  # one that cannot be converted is not worth training
+                network.to_onnx()
         except Exception as error:  # timm and the hub's client raise many kinds
             cause = " ".join(str(error).split())[:300].rstrip(".")
             raise InputError(
                 f"The backbone {name} cannot be loaded: {cause}. Give --backbone the name or the "
                 "folder of one of timm's convolutional networks, such as resnet18."
             ) from None
+        return network, state
 
     def _shares(
         self, tiles: Sequence[Tile], odds: np.ndarray, leg: Leg, steps: int = 0
-    ) -> list[Any]:
+    ) -> list[Share]:
         """Draw each worker's tiles."""
         rng = np.random.default_rng([self.seed, leg.until])
         shape = leg.replicas, len(leg.rates) * leg.batch * TILES_A_CROP
         draws = zip(rng.choice(len(tiles), shape, p=odds), rng.spawn(shape[0]), strict=True)
-        share = partial(_replica().Share, leg, self.sizes.crop, steps)
+        share = partial(Share, leg, self.sizes.crop, steps)
         return [share([tiles[n] for n in drawn], own) for drawn, own in draws]
 
     def _advance(
@@ -213,7 +226,7 @@ class Training:
         state: Arrays,
         schedule: Schedule,
         leg: Leg,
-        shares: Sequence[Any],
+        shares: Sequence[Share],
         held: Sequence[Tile],
     ) -> dict[str, Any]:
         """Return the state after a leg."""
@@ -226,21 +239,24 @@ class Training:
         if not np.isfinite(new["weights"]).all():
             raise InputError("Training has diverged. Try another --backbone, or another --seed.")
         fresh = min(1, (leg.until - done) / (_AVERAGED * leg.until))
-        average, figure = state["average"] + fresh * (new["weights"] - state["average"]), math.nan
+        average, aps = state["average"] + fresh * (new["weights"] - state["average"]), pd.Series()
         if held and schedule.is_checked(done, leg.until):
-            figure = self._judge(network, average, held)[["ap50", "ap75"]].mean().mean()
-        epoch = leg.until * schedule.crops / schedule.epoch
-        curve = np.vstack([state["curve"], np.array([epoch, new.pop("loss"), figure])])
-        end = ending(curve[np.isfinite(curve[:, 2]), 2].tolist(), leg.until, int(state["end"]))
+            aps = self._judge(network, average, held)[["ap50", "ap75"]].mean(axis=1)
+        epoch, end = leg.until * schedule.crops / schedule.epoch, int(state["end"])
+        curve = np.vstack([state["curve"], np.array([epoch, new.pop("loss"), aps.mean()])])
+        if len(aps) and can_stop(held):
+            figures = curve[np.isfinite(curve[:, 2]), 2].tolist()
+            end = ending(figures, leg.until, end, of_all_classes=aps.notna().all())
         counts = {"round": leg.until, "end": end, "steps": steps + len(leg.rates)}
         return state | new | {"average": average, "curve": curve} | counts
 
     def _judge(self, network: Any, weights: np.ndarray, held: Sequence[Tile]) -> pd.DataFrame:
-        count = min(cluster_resources().workers, math.ceil(len(held) / BATCH))
-        parts = [held[n::count] for n in range(count)]
-        answers = dict(_on_workers("check", partial(_replica().answer, network, weights), parts))
-        found = [answer for n in range(count) for answer in answers[n]]
-        return judge(found, [tile for part in parts for tile in part], len(self.given))
+        distinct = list({id(tile): tile for tile in held}.values())
+        count = min(cluster_resources().workers, math.ceil(len(distinct) / BATCH))
+        parts, found = [distinct[n::count] for n in range(count)], dict[int, Any]()
+        for n, answers in _on_workers("check", partial(_replica().answer, network, weights), parts):
+            found.update(zip(map(id, parts[n]), answers, strict=True))
+        return judge([found[id(tile)] for tile in held], held, len(self.given))
 
     def _finish(
         self, network: Any, state: Arrays, tiles: Sequence[Tile], held: Sequence[Tile]
@@ -288,11 +304,6 @@ def _replica() -> Any:
 def _checkpoint(stage: Stage, schedule: Schedule) -> Arrays | None:
     """Return the state after the last round that is saved."""
     return next(filter(None, map(stage.saved, range(schedule.rounds, 0, -1))), None)
-
-
-def _drop_before(stage: Stage, kept: int) -> None:
-    for number in range(kept):
-        stage.drop(number)
 
 
 def _on_workers(

@@ -43,8 +43,14 @@ def test_the_scale_follows_the_small_objects(tmp_path, size, side, zoom, relativ
 
 
 def test_a_picture_is_not_tiled_if_that_would_split_its_large_objects(tmp_path):
-    examples = white_boxes(tmp_path, (4000, 3000), [[0, 0, 60, 60]] * 5 + [[0, 0, 1500, 1000]] * 5)
+    examples = white_boxes(tmp_path, (4000, 3000), [[0, 0, 80, 80]] * 5 + [[0, 0, 1500, 1000]] * 5)
     assert Sizes.for_objects(examples).scale == (896, True)
+
+
+def test_a_rare_class_of_small_objects_stays_in_reach(tmp_path):
+    examples = white_boxes(tmp_path, (4000, 3000), [[0, 0, 20, 20]] + [[0, 0, 900, 900]] * 30)
+    examples.boxes.loc[0, "label"] = "seal"
+    assert Sizes.for_objects(examples).scale == (0.8, False)
 
 
 @pytest.mark.parametrize("size", [(700, 500), (2600, 1500)])
@@ -82,6 +88,12 @@ def test_a_tenth_is_held_out_but_never_of_few_pictures_or_a_rare_class(tmp_path)
     assert hold_out(tiles[:20], signs.take(range(20)), {}, 0, tmp_path / "work") == (tiles[:20], [])
     lone = BoxSet(signs.pictures, signs.boxes.assign(label=[f"class {n}" for n in range(40)]))
     assert not hold_out(tiles, lone, {}, 0, tmp_path / "work")[1]
+
+
+def test_a_sample_of_held_out_tiles_keeps_the_share_of_empty_ones(tmp_path):
+    tiles = [tile_of(*[0] * (k < 10), picture=n) for n in range(40) for k in range(210)]
+    _, held = hold_out(tiles, write_signs(tmp_path, 40), {}, 0, tmp_path / "work")
+    assert (len(held), len(set(map(id, held)))) == (840, 240)
 
 
 def test_a_threshold_parts_right_boxes_from_false_ones_given_enough_objects():

@@ -116,3 +116,5 @@ def test_it_predicts_and_mentors_like_any_detector(tmp_path):
     Image.fromarray(SCENE).save(tmp_path / "scene.png")
     found = dkt.predict_boxes(FIXTURE, tmp_path / "scene.png", tmp_path / "found.csv")
     assert found.boxes[["label", "x1"]].to_numpy().tolist() == [["red", 32], ["green", 160]]
+    student = dkt.train_detectors("red", tmp_path / "hog", extend=found, threshold=0.5)["red"]
+    assert student.training["boxes_given"] == 1

@@ -34,9 +34,11 @@ def slow_scores(objects, boxes, scores):
         inside = [p for p, xy in enumerate(POINTS) if (box[:2] < xy).all() and (xy < box[2:]).all()]
         fits = {p: scores[p, label] ** 0.5 * float(table[n, p]) ** 6 for p in inside}
         for p in sorted(fits, key=fits.get)[-10:]:
-            claims[p] = max(claims.get(p, (0,)), (table[n, p], n, fits[p]))
+            claims[p, label] = max(claims.get((p, label), (0,)), (table[n, p], n, fits[p]))
+    best = {p: max(c[0] for (q, _), c in claims.items() if q == p) for p, _ in claims}
+    claims = {key: claim for key, claim in claims.items() if claim[0] >= 0.9 * best[key[0]]}
     wanted = np.zeros_like(scores)
-    for p, (_, n, fit) in claims.items():
+    for (p, _), (_, n, fit) in claims.items():
         own = [claim for claim in claims.values() if claim[1] == n]
         wanted[p, objects.classes[n]] = fit / max(c[2] for c in own) * max(c[0] for c in own)
     return wanted
@@ -56,6 +58,12 @@ def test_points_are_assigned_as_by_the_slow_twin(loss, seed, count):
 def test_an_object_between_the_points_still_gets_one(loss):
     objects = objects_of([6, 6, 10, 10, 1, 1])
     assert loss.assign(objects, POINTS, *answers(np.random.default_rng(0))).scores[:, 1].any()
+
+
+def test_two_classes_on_one_box_are_both_taught(loss):
+    objects = objects_of([0, 0, 24, 24, 0, 1], [0, 0, 24, 24, 1, 1])
+    scores = loss.assign(objects, POINTS, *answers(np.random.default_rng(0))).scores
+    assert (scores > 0).sum(axis=0).tolist() == [9, 9]
 
 
 def test_a_doubtful_object_is_neither_example_nor_background_of_its_own_class(loss):

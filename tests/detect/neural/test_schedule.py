@@ -30,7 +30,8 @@ def test_the_rate_warms_up_holds_and_cools_and_mosaics_end_early():
 
 def test_training_cools_early_only_once_it_has_learnt_and_stalled():
     assert ending([20, 30, 40, 41, 42, 43, 44], 35, 100) == 100
-    assert ending([60, 96], 14, 100) == 20
+    assert ending([60, 96], 14, 100) == ending([96, 97], 14, 100, of_all_classes=False) == 100
+    assert ending([96, 97], 14, 100) == 20
     assert ending([0, 0, 0, 0, 0, 0], 35, 100) == 100
     assert ending([20, 30, 40, 39, 40, 38, 39], 35, 100) == 50
     assert ending([20, 30, 40, 39, 40, 38, 39], 45, 50) == 50
