@@ -1,9 +1,11 @@
 import json
 import sys
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
+from distributed import get_task_stream
 
 import dkt
 from dkt.core.boxes import overlaps
@@ -46,7 +48,7 @@ def share_found(detector):
     return hits / 20
 
 
-def test_ten_labelled_pictures_teach_a_network_on_two_workers(hf, client, signs, tmp_path):
+def test_ten_labelled_pictures_teach_a_network(hf, signs, tmp_path):
     options = {"labelled": signs, "kind": "neural", "backbone": RESNET, "epochs": 6}
     training = dkt.train_detectors("sign", tmp_path / "model", **options)["sign"].training
     assert share_found(dkt.load(tmp_path / "model")) >= 0.8
@@ -64,6 +66,21 @@ def test_a_study_teaches_the_default_network_from_a_mentor_alone(backbone, tmp_p
     assert (tmp_path / "run/report.html").is_file()
 
 
+def stop(stage, **figures):
+    raise KeyboardInterrupt
+
+
+def test_two_workers_go_on_from_where_one_stopped(tiny, signs, tmp_path, monkeypatch, request):
+    fit = partial(trainer.fit, {"sign": signs}, "neural", folder=tmp_path, backbone=tiny, epochs=1)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(trainer.Stage, "report", stop)
+        fit()
+    with get_task_stream(request.getfixturevalue("client")) as stream:
+        curve = fit().training["curve"]
+    assert len(stream.data) == 2
+    assert [row["epoch"] for row in curve if row["loss"] > 0] == [0.5, 1]
+
+
 def test_a_stopped_training_resumes_to_the_same_weights(tiny, signs, tmp_path, monkeypatch):
     def fit(folder):
         return trainer.fit({"sign": signs}, "neural", folder=folder, backbone=tiny, epochs=1)
@@ -71,9 +88,6 @@ def test_a_stopped_training_resumes_to_the_same_weights(tiny, signs, tmp_path, m
     def left():
         plans = trainer.plan({"sign": signs}, "neural", folder=tmp_path, backbone=tiny, epochs=1)
         return sum(plan.count for plan in plans if plan.name == "train")
-
-    def stop(stage, **figures):
-        raise KeyboardInterrupt
 
     assert left() == 160
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
