@@ -1,4 +1,4 @@
-"""The neural apprentice's accuracy, with the default settings.
+"""The neural apprentice's accuracy.
 
     python -m benchmarks.neural OUT [STUDY...] [--workers N]
 
@@ -56,13 +56,14 @@ def described(model: Path, minutes: float) -> str:
     )
 
 
-def voc(out: Path, *, taught: bool) -> None:
+def voc(out: Path, *, taught: bool, epochs: int | None = None) -> None:
     model, extend = out / ("voc" if taught else "voc-labels"), []
     if taught:
         photos = [VOC / "pool", VOC / "labelled" / "JPEGImages"]
         extend = [mentored(out / "voc-detr.zarr", "detr", photos)]
     start = processor_minutes()
-    dkt.train_detectors(CLASSES, model, labelled=VOC / "labelled", extend=extend, kind="neural")
+    sets = {"labelled": VOC / "labelled", "extend": extend}
+    dkt.train_detectors(CLASSES, model, **sets, kind="neural", epochs=epochs)
     cost = described(model, processor_minutes() - start)
     found = dkt.predict_boxes(model, VOC / "test" / "JPEGImages", f"{model}-test.zarr")
     print(f"{model.name}: {ap(found, VOC / 'test', CLASSES)}; {cost}")
@@ -82,22 +83,12 @@ def pets(out: Path, mentor: str, *, step: int = 1, budget: int | None = None) ->
     print(f"{run.name}: {ours}, the mentor {theirs}; {cost}")
 
 
-def pets_ten(out: Path) -> None:
-    labelled = dkt.read_boxes(CLIP, labels=CLIP.with_name("gt.txt"), frames=slice(0, 400, 40))
-    model, start = out / "pets-ten", processor_minutes()
-    dkt.train_detectors("person", model, labelled=labelled, kind="neural")
-    cost = described(model, processor_minutes() - start)
-    found = dkt.predict_boxes(model, CLIP, f"{model}-test.zarr", frames=TEST)
-    print(f"{model.name}: {ap(found, pets_truth())}; {cost}")
-
-
 STUDIES: dict[str, Callable[[Path], None]] = {
     "voc": partial(voc, taught=True),
-    "voc-labels": partial(voc, taught=False),
+    "voc-labels": partial(voc, taught=False, epochs=56),  # as many as "voc" has at most
     "pets": partial(pets, mentor="detr"),
     "pets-tenth": partial(pets, mentor="detr", budget=40),
     "pets-word": partial(pets, mentor="owlvit", step=2),
-    "pets-ten": pets_ten,
 }
 
 

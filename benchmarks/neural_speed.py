@@ -122,9 +122,9 @@ def training(model: Path, *options: object, rounds: int = 0) -> Iterator[tuple[p
 
 
 def workers(out: Path, _: str) -> None:
-    options = "--class", "person", "--extend", out / "pets-detr.zarr", "--epochs", 20, "--workers"
-    print("\n20 epochs of PETS")
-    for name, count, rounds in ("one worker", 1, 0), ("two workers", 2, 0), ("two, killed", 2, 8):
+    options = "--class", "person", "--extend", out / "pets-detr.zarr", "--epochs", 10, "--workers"
+    print("\n10 epochs of PETS")
+    for name, count, rounds in ("one worker", 1, 0), ("two workers", 2, 0), ("two, killed", 2, 5):
         with tempfile.TemporaryDirectory(dir=out) as folder:
             model, start = Path(folder, "model"), time.monotonic()
             for until in dict.fromkeys([rounds, 0]):
