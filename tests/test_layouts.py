@@ -33,7 +33,8 @@ def test_a_class_name_stays_text_in_tables_and_paths(tmp_path_factory, two_worke
     run = voc_run(tmp_path_factory.getbasetemp(), two_workers)
     for table in run / "results.csv", *run.glob("tables/*.csv"):
         with table.open() as file:
-            assert {row["class"] for row in csv.DictReader(file)} == {f"'{SIGN}"}
+            totals = {""} if table.name == "scores.csv" else set()
+            assert {row["class"] for row in csv.DictReader(file)} == {f"'{SIGN}", *totals}
     (model,) = (run / "models/apprentice").glob("*/")
     assert dkt.load(model).label == SIGN
     assert {path.name for path in run.parent.iterdir() if path.name[0] != "."} == {

@@ -134,10 +134,10 @@ def test_another_kind_runs_beside_hog_detectors():
             return [Detections(box, np.array([threshold]), np.array(["corner"])) for _ in several]
 
     frame, fox = clutter(np.random.default_rng(0)), detector_of("fox")
-    first, corner, last = detect_all([fox, Corner(), detector_of("a", "b")], frame)
+    first, corner, last = detect_all([fox, Corner(()), detector_of("a", "b")], frame)
     np.testing.assert_array_equal(first.scores, fox.detect(frame, threshold=-1.1).scores)
     assert (corner.scores.tolist(), set(last.labels)) == ([0.01], {"a", "b"})
-    assert Corner().detect(frame, region=(5, 6, 50, 60)).boxes.tolist() == [[5, 6, 13, 14]]
+    assert Corner(()).detect(frame, region=(5, 6, 50, 60)).boxes.tolist() == [[5, 6, 13, 14]]
 
 
 def test_classes_are_saved_into_a_users_folder_which_stays_the_users(tmp_path):

@@ -238,6 +238,7 @@ def trainings(monkeypatch):
 
     stand_in = SimpleNamespace(plan=plan, fit=fit)
     monkeypatch.setattr("dkt.detect.apprenticeship.trainer_of", lambda kind: stand_in)
+    monkeypatch.setattr(trainer.HogDetector, "kind", "neural")
     return calls
 
 
