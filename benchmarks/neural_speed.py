@@ -83,7 +83,7 @@ def export(out: Path, python: str) -> None:
     pictures = {
         "frame": frame,
         "wide": frame[130:330],
-        "tall": frame[:, 400:560],
+        "tall": np.vstack([frame] * 4),
         "panorama": np.hstack([frame] * 6),
         "large": cv2.resize(frame, (4000, 3000)),
         "tiny": cv2.resize(frame, (96, 72)),

@@ -44,7 +44,7 @@ BACKBONE = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
 
 _AVERAGED = 0.1  # the last share of training so far, over which the model's weights are averaged
 _CURVE, _MOST_POINTS = ("epoch", "loss", "held_out_ap"), 200
-_TASK_BYTES, _BYTES_A_PIXEL = 500 * 2**20, 250  # torch, and a batch with its gradients
+_TASK_BYTES, _BYTES_A_PIXEL = 800 * 2**20, 250  # torch, and a batch with its gradients
 _JPEG_BYTES = 0.6  # of a tile, for each pixel at the network's scale
 
 
@@ -64,10 +64,8 @@ def plan(
         state = _checkpoint(stage, schedule)
     training.start()  # so that a wrong backbone shows before any mentor is asked
     rounds = int(state["end"] - state["round"]) if state else schedule.rounds
-    leg, crops = (
-        schedule.leg(0, schedule.rounds, cluster_resources().workers),
-        rounds * schedule.crops,
-    )
+    workers = cluster_resources().workers if current_client() else schedule.most_workers
+    leg, crops = schedule.leg(0, schedule.rounds, workers), rounds * schedule.crops
     memory = _TASK_BYTES + leg.batch * sizes.crop**2 * (_BYTES_A_PIXEL + len(examples))
     disk = 0 if state else int(len(pictures) * sizes.side**2 * _JPEG_BYTES)
     estimate = partial(training.seconds, crops)
@@ -168,7 +166,6 @@ class Training:
         schedule = Schedule.of(worth(len(every), with_objects), self.epochs)
         counts = {"round": np.array(0), "end": np.array(schedule.rounds), "steps": np.array(0)}
         state |= {"average": state["weights"], "curve": np.empty((0, len(_CURVE))), **counts}
-
         odds = chances(tiles)
 
         def finish() -> dict[str, Any]:
