@@ -14,6 +14,7 @@ from typing import Any, overload
 import numpy as np
 
 from dkt.core.errors import InputError, LeftOut
+from dkt.io.late import patiently
 from dkt.io.output import atomic_write
 from dkt.io.paths import can_read, checksum
 
@@ -72,13 +73,17 @@ def read_part(path: Path, files: Sequence[Path] = ()) -> Part | None:
 
 
 def require_part(path: Path) -> Part:
-    """Return a part that this run has found or made."""
-    if (part := read_part(path)) is None:
-        raise InputError(
-            f"{path} was deleted or damaged during the run. "
-            "Run the command again, and it will be made anew."
-        )
-    return part
+    """Return a part that this run has found or made, on this host or another."""
+
+    def read() -> Part:
+        if (part := read_part(path)) is None:
+            raise InputError(
+                f"{path} was deleted or damaged during the run. "
+                "Run the command again, and it will be made anew."
+            )
+        return part
+
+    return patiently(path, read)
 
 
 class Parts(Sequence[Arrays]):

@@ -1,0 +1,73 @@
+import errno
+import time
+
+import pytest
+
+from dkt.io import late
+from dkt.io.late import arrives, is_shared, patiently
+from dkt.io.output import atomic_write
+from tests.faults.hooks.late_files import Host
+
+
+def write(path, text):
+    with atomic_write(path) as draft:
+        draft.write_text(text)
+
+
+@pytest.fixture(params=["cto", "nocto"])
+def host(request, tmp_path):
+    """A host that asks again when it opens a folder, and one that has to be waited for."""
+    nocto = request.param == "nocto"
+    return Host(tmp_path, seconds=0.3 if nocto else 600, nocto=nocto)
+
+
+def test_a_file_that_was_missed_is_found(tmp_path, host):
+    file = tmp_path / "chunks" / "5" / "0"
+    with host:
+        assert not file.exists()
+    write(file, "new")
+    with host:
+        assert not file.exists()
+        assert patiently(file, file.read_text) == "new"
+
+
+def test_a_replaced_file_is_not_read_as_it_was(tmp_path):
+    write(file := tmp_path / "a", "old")
+    with (host := Host(tmp_path, seconds=600)):
+        file.read_text()
+    write(file, "new")
+    with host:
+        assert file.read_text() == "old"
+        assert patiently(file, file.read_text) == "new"
+
+
+def test_a_replaced_folder_is_entered_anew(tmp_path, host):
+    write(file := tmp_path / "store" / "a", "old")
+    with host:
+        file.read_text()
+    with atomic_write(file.parent) as draft:
+        write(draft / "a", "new")
+    with host:
+        with pytest.raises(OSError, match=f"Errno {errno.ESTALE}"):
+            file.read_text()
+        assert patiently(file, file.read_text) == "new"
+
+
+def test_a_disk_of_this_machine_is_not_waited_for(tmp_path, monkeypatch):
+    monkeypatch.setattr(time, "sleep", (pauses := []).append)
+    assert not arrives(tmp_path / "a")
+    assert not any(pauses)
+
+
+def test_patience_ends(tmp_path, host, monkeypatch):
+    monkeypatch.setattr(late, "LATE_SECONDS", 0.1)
+    with host:
+        assert not arrives(tmp_path / "a")
+
+
+def test_a_link_leads_to_the_file_system_of_its_target(tmp_path):
+    (tmp_path / "nfs").mkdir()
+    (tmp_path / "link").symlink_to("nfs")
+    with Host(tmp_path / "nfs"):
+        assert is_shared(tmp_path / "link" / "a")
+        assert not is_shared(tmp_path / "a")
