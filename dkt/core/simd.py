@@ -21,9 +21,9 @@ from numba.extending import models, overload, register_model
 intrinsic: Any = extending.intrinsic  # numba's stub hides that callers omit the first argument
 
 # numba files its cached code under these features too, so no machine loads another's width.
-_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 LANES = 8
-WIDE = 16 if "+avx512f" in _FEATURES else LANES
+WIDE = 16 if "+avx512f" in FEATURES else LANES
 _INTEGER = ir.IntType(32)
 
 

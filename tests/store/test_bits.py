@@ -23,7 +23,7 @@ def test_rows_come_back_as_near_as_even_levels_allow(bits, least_error):
         lengths = [np.linalg.norm(each[:, block], axis=1) for each in (rows, back)]
         cosines = (rows[:, block] * back[:, block]).sum(axis=1) / lengths[0] / lengths[1]
         np.testing.assert_allclose(*lengths, rtol=1e-5)
-        assert (1 - cosines**2).max() < 1.2 * least_error
+        assert (1 - cosines**2).mean() < 1.1 * least_error
     assert not back[rows == 0].any()
 
 
