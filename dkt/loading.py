@@ -21,7 +21,8 @@ def load(path: str | Path) -> "Classifier | Detector":
 
             return load_classifier(path)
         case "dkt-detector" | None:
-            from dkt.detect.model import is_detector, load_detector
+            from dkt.detect.folders import is_detector
+            from dkt.detect.model import load_detector
 
             if is_detector(path):
                 return load_detector(path)

@@ -13,7 +13,7 @@ import pandas as pd
 
 from dkt.core.boxes import CORNERS, EVERYWHERE
 from dkt.core.errors import InputError
-from dkt.detect.kinds import trainer_of
+from dkt.detect.kinds import KINDS, trainer_of
 from dkt.detect.mentors.base import BoxSource, Prediction
 from dkt.detect.mentors.detectors import trained_source
 from dkt.detect.model import Detector
@@ -109,9 +109,9 @@ class Apprenticeship:
             fair += [] if own else [source]
             for label, detector in own.items():
                 biased[detector.kind][label] = detector
-        biased.pop("neural", None)  # a network has chosen its own threshold, on held-out pictures
         for kind, detectors in biased.items():
-            found |= self.predict_out_of_fold(kind, detectors, scan)
+            if not KINDS[kind].holds_out:  # else its own threshold is a fair one
+                found |= self.predict_out_of_fold(kind, detectors, scan)
         pools = {label: boxes.pictures for label, boxes in self.labels.items()}
         return found | self.predict("predict labelled", fair, pools, scan)
 
@@ -165,8 +165,8 @@ class Apprenticeship:
             threshold = Threshold(fallback)
             if has_scores:
                 logger.info(_NO_LABELS, label, fallback)
-        doubted, is_neural = math.inf, options.kinds[0] == "neural"
-        if is_neural:  # it takes all else for background
+        doubted = math.inf
+        if options.family.learns_pictures:  # it takes all else for background
             doubted, pictures = mentor.threshold(label, found), pool or found.pictures
             found = follow(found, threshold.score, pictures, self.folder / "tracks", doubted)
         chosen = select(
@@ -174,7 +174,7 @@ class Apprenticeship:
             threshold.score,
             self.folder / "patches",
             most=options.max_added,
-            thin=not (options.paper or is_neural),
+            thin=not (options.paper or options.family.learns_pictures),
             doubted=doubted,
         )
         message = f"{label}: {len(chosen.added):,} boxes are added"
@@ -199,15 +199,11 @@ class Apprenticeship:
         return detector if height is None else detector.from_height(height)
 
     def _settings(self, kind: str) -> dict[str, Any]:
-        options = self.options
-        own = {
-            "backbone": options.backbone,
-            "epochs": options.epochs,
-            "groups": options.grouping,
-            "signatures": self.folder / "signatures",
-        }
-        common = {"folder": self.folder / "models", "seed": options.seed}
-        return common | own if kind == "neural" else common
+        options, family = self.options, KINDS[kind]
+        settings = {name: getattr(options, name) for name in ("seed", *family.options)}
+        if family.holds_out:
+            settings |= {"groups": options.grouping, "signatures": self.folder / "signatures"}
+        return settings | {"folder": self.folder / "models"}
 
     def _examples(self, kind: str, extensions: Mapping[str, BoxSet] | None) -> dict[str, BoxSet]:
         """A network learns from all that the mentor saw; HOG from the pictures with examples."""
@@ -218,7 +214,7 @@ class Apprenticeship:
                     f"{label}: none of the mentor's boxes is added, and there are no labels. "
                     "Lower --threshold, or set --min-size for small objects."
                 )
-            if kind != "neural":
+            if not KINDS[kind].learns_pictures:
                 added = added.take(np.unique(added.boxes["picture"][~added.boxes["ignore"]]))
                 added = concatenate([added, self._covers(label, added)])
             examples[label] = concatenate([examples[label], added])

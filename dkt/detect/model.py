@@ -1,34 +1,28 @@
-"""What every kind of detector is to the rest of dkt: how it detects, and is stored."""
+"""What every kind of detector is to the rest of dkt: its classes, and how it detects."""
 
 import math
 import os
-import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 import xarray as xr
-import zarr
 from PIL import Image
 
 from dkt.core.boxes import CORNERS, clip
 from dkt.core.errors import InputError
 from dkt.core.keys import fingerprint
-from dkt.core.text import choices, fold, safe_name, some
+from dkt.core.text import choices, fold, some
+from dkt.detect.folders import stores_of, write_classes
 from dkt.detect.kinds import KINDS, module_of
-from dkt.io.output import check_output, format_name, set_aside, staged, store_attrs, work_folder
+from dkt.io.output import staged, store_attrs
 from dkt.io.paths import stamp
-from dkt.store.format import Format, check_root, damaged, reading, write_model
 
 if TYPE_CHECKING:
     from dkt.io.annotations.box_set import BoxSet
-
-DETECTOR = Format("dkt-detector", 1)
-"""One class's store. With the attribute ``labels``, a folder that holds one for each of those."""
 
 MOST_PIXELS = 400_000_000
 """The largest that a picture may be at the scale at which it is scanned."""
@@ -211,19 +205,7 @@ class Detector(ABC):
         With several classes, each class is also a detector at ``path/CLASS``.
         Another detector at `path` is moved into ``path.work``, or with `overwrite` deleted.
         """
-        path, datasets = Path(path), self._datasets()
-        stores = check_detector_output(path, self.labels, overwrite=overwrite)
-        earlier = _class_stores(path)
-        write = partial(write_model, layout=DETECTOR, overwrite=overwrite, work=work_folder(path))
-        if path not in stores.values():
-            if format_name(path) and "labels" not in store_attrs(path):  # a store is in the way
-                write(path, groups={"": xr.Dataset()})
-            if format_name(path) or set(path.glob("[!.]*")) <= set(earlier):  # not the user's
-                record_classes(path, self.labels)
-        for label, store in stores.items():
-            write(store, groups={"": datasets[label]})
-        for stale in set(earlier) - set(stores.values()):
-            shutil.rmtree(stale) if overwrite else set_aside(stale, work=work_folder(path))
+        write_classes(Path(path), self._datasets(), overwrite=overwrite)
 
     def export(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a neural detector as one ONNX file, which needs only onnxruntime.
@@ -283,49 +265,14 @@ def ranked(several: Sequence[Detections]) -> Detections:
 
 def load_detector(path: str | os.PathLike[str]) -> Detector:
     """Read a stored detector, or a folder of them as one detector of all their classes."""
-    stores = _stores_of(Path(path))
+    stores = stores_of(Path(path))
     kinds = [str(store_attrs(store).get("kind")) for store in stores]
-    if not set(kinds) <= KINDS.keys() or len({KINDS[kind] for kind in kinds}) > 1:
+    if not set(kinds) <= KINDS.keys() or len({KINDS[kind].package for kind in kinds}) > 1:
         raise InputError(
             f"{path} cannot be loaded as one detector of the kind {some(dict.fromkeys(kinds))}. "
             "Upgrade dkt, or give one class's folder."
         )
     return module_of(kinds[0], "detector").read(stores)
-
-
-def read_arrays(store: Path, names: Iterable[str]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Return one class's attributes and arrays. Zarr alone reads them, as xarray imports Dask."""
-    attrs, arrays = DETECTOR.check(store), {}
-    with reading(store):
-        for name in names:
-            array = zarr.open_array(store / name, mode="r")
-            if array.size and array.nchunks_initialized < array.nchunks:
-                raise damaged(store, f"a chunk of {name} is missing")
-            arrays[name] = np.asarray(array[...])
-    return attrs, arrays
-
-
-def is_detector(path: str | os.PathLike[str]) -> bool:
-    """Whether `path` is a stored detector, or a folder of them."""
-    return format_name(Path(path)) == DETECTOR.name or bool(_inner_stores(Path(path)))
-
-
-def check_detector_output(
-    path: Path, labels: Sequence[str], *, overwrite: bool, inputs: Sequence[object] = ()
-) -> dict[str, Path]:
-    """Return where each class is saved, or refuse if that would cost the user something."""
-    is_folder = len(labels) > 1 or ("label" not in store_attrs(path) and _class_stores(path))
-    stores = {label: path / safe_name(label) if is_folder else path for label in labels}
-    is_taken = path.is_file() or (path / "zarr.json").exists()
-    for store in [path] * (is_taken and format_name(path) != DETECTOR.name) + [*stores.values()]:
-        check_output(store, store=DETECTOR.name, overwrite=overwrite, inputs=inputs)
-    return stores
-
-
-def record_classes(folder: Path, labels: Sequence[str]) -> None:
-    """Make a folder of detectors list its classes, so that a copy which lacks one shows."""
-    attrs = DETECTOR.attrs | {"labels": list(labels), "members": []}
-    zarr.open_group(folder, mode="a", zarr_format=3).attrs.put(attrs)
 
 
 def marks_of(labels: "BoxSet") -> list[str]:
@@ -345,37 +292,6 @@ def kept_marks(labels: "BoxSet") -> str:
     is_label = labels.boxes["score"].isna()  # these must not drown among a mentor's boxes
     sets = labels.where(is_label), labels.where(~is_label)
     return " ".join(mark for boxes in sets for mark in marks_of(boxes)[:_MARKS])
-
-
-def _stores_of(path: Path) -> list[Path]:
-    """Return the store of each class of the detector at `path`, or refuse a part of one."""
-    is_plain_folder = not format_name(path) and _inner_stores(path)
-    attrs = {"labels": []} if is_plain_folder else DETECTOR.check(path)
-    if "labels" not in attrs:
-        return [path]
-    stores = is_plain_folder or _class_stores(path)
-    listed = [path / safe_name(label) for label in attrs["labels"]]
-    if lacking := [store.name for store in listed if store not in stores]:
-        raise damaged(path, f"the class {some(lacking)} is missing")
-    for folder in path.iterdir():
-        check_root(folder)
-    owners: dict[str, Path] = {}
-    for store in [*listed, *stores]:
-        label = store_attrs(store)["label"]
-        if (other := owners.setdefault(label, store)) != store:
-            raise InputError(f"{other} and {store} both detect {label!r}. Give one of them.")
-    return [*owners.values()]
-
-
-def _inner_stores(folder: Path) -> list[Path]:
-    """Return the detectors of one class that lie directly in a folder."""
-    inside = sorted(folder.glob("[!.]*/"))
-    return [p for p in inside if format_name(p) == DETECTOR.name and "label" in store_attrs(p)]
-
-
-def _class_stores(folder: Path) -> list[Path]:
-    """Return those that are named by their class. One that the user has named is the user's."""
-    return [p for p in _inner_stores(folder) if p.name == safe_name(store_attrs(p)["label"])]
 
 
 def _check_sizes(min_size: float | None, max_size: float | None) -> None:

@@ -2,7 +2,6 @@
 
 import math
 import os
-import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
@@ -11,17 +10,10 @@ from typing import Any, Literal, Self, get_args
 
 from dkt.core.errors import InputError
 from dkt.core.text import choices, fold
-from dkt.detect.kinds import KINDS
+from dkt.detect.kinds import KINDS, NO_LIMIT, Family
 from dkt.detect.splits import Groups, read_groups
 from dkt.io.annotations.box_set import BoxSet
 from dkt.io.paths import Location
-
-_NO_LIMIT = sys.maxsize
-_NEURAL_DEFAULTS: dict[str, Any] = {
-    "max_added": _NO_LIMIT,
-    "curve_points": 0,
-    "self_training": False,
-}
 
 Preset = Literal["default", "paper"]
 Names = str | Sequence[str]
@@ -71,8 +63,8 @@ class DetectOptions:
     def of(cls, kind: Names, **given: Any) -> Self:
         """Return them with the first kind's defaults for those that are None."""
         kinds = tuple(dict.fromkeys(one_or_more(kind)))
-        defaults = _NEURAL_DEFAULTS if kinds[:1] == ("neural",) else {}
-        return cls(kinds=kinds, **defaults | {k: v for k, v in given.items() if v is not None})
+        defaults = KINDS[kinds[0]].defaults if kinds and kinds[0] in KINDS else {}
+        return cls(kinds=kinds, **{**defaults, **{k: v for k, v in given.items() if v is not None}})
 
     def __post_init__(self) -> None:
         for kind in self.kinds or [""]:
@@ -80,13 +72,19 @@ class DetectOptions:
         check_choice("--preset", self.preset, get_args(Preset))
         check_threshold(self.threshold)
         check_mentor_images(self.mentor_images)
+        taken = {name for kind in self.kinds for name in KINDS[kind].options}
         for name in "backbone", "epochs":
-            if (value := getattr(self, name)) is not None and "neural" not in self.kinds:
+            if (value := getattr(self, name)) is not None and name not in taken:
                 raise InputError(f"--{name} {value} is for a network. Add --kind neural.")
         for name, least in {"max_added": 1, "curve_points": 0, "epochs": 1, "seed": 0}.items():
             if (value := getattr(self, name)) is not None and value < least:
                 raise InputError(f"--{name.replace('_', '-')} is {value}. Make it {least} or more.")
         _ = self.scan, self.grouping
+
+    @property
+    def family(self) -> Family:
+        """That of the first kind, which decides how boxes are chosen."""
+        return KINDS[self.kinds[0]]
 
     @property
     def paper(self) -> bool:
@@ -114,7 +112,7 @@ class DetectOptions:
         values = {each.name.replace("_", " "): getattr(self, each.name) for each in fields(self)}
         return values | {
             "threshold": "auto" if self.threshold is None else self.threshold,
-            "max added": "all" if self.max_added == _NO_LIMIT else self.max_added,
+            "max added": "all" if self.max_added == NO_LIMIT else self.max_added,
         }
 
 

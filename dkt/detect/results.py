@@ -22,9 +22,10 @@ from dkt.detect.evaluation import (
     matches_of,
     seen_by,
 )
+from dkt.detect.folders import record_classes
 from dkt.detect.mentors.base import BoxSource
 from dkt.detect.mentors.detectors import trained_source
-from dkt.detect.model import Detector, record_classes
+from dkt.detect.model import Detector
 from dkt.detect.selection import Selection
 from dkt.detect.thresholds import Threshold
 from dkt.io.annotations.box_set import BoxSet, concatenate

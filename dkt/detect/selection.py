@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from dkt.core.boxes import CORNERS, overlaps
+from dkt.detect.thresholds import count_likely
 from dkt.detect.units import noun_for, picture_key, picture_units
 from dkt.io.annotations.box_set import BoxSet
 from dkt.io.pictures import Picture, decode
@@ -62,14 +63,13 @@ def select(
     """Take one class's boxes that score `threshold` or more, and all that have no score.
 
     Of those with a score, at most `most` are added, and with `thin` none that repeats a better one.
-    As many boxes again as pass, the next in order, count as doubtful, whatever the scores' scale.
-    So do all that score `doubted` or more.
+    The next in order are doubtful, by `count_likely`.
     """
     boxes = found.boxes
     rank = boxes["score"].fillna(np.inf).mask(boxes["ignore"], -np.inf).to_numpy()
     order = np.argsort(-rank, kind="stable")
     certain, passing = int(np.isposinf(rank).sum()), int((rank >= threshold).sum())
-    end = max(2 * passing, int((rank >= doubted).sum()))
+    end = count_likely(rank, threshold, doubted)
     ignored = order[end:][boxes["ignore"].to_numpy()[order[end:]]]
     ranked = BoxSet(found.pictures, boxes.iloc[[*order[:end], *ignored]], found.declared)
     scored = BoxSet(found.pictures, ranked.boxes[certain:passing])

@@ -16,6 +16,7 @@ from dkt.core.errors import InputError, counting_left_out, leave_out
 from dkt.core.text import some
 from dkt.detect.apprenticeship import Apprenticeship, Pools
 from dkt.detect.evaluation import as_labels
+from dkt.detect.kinds import KINDS
 from dkt.detect.mentors import Mentors, assign_mentors, check_taught, pairs_of
 from dkt.detect.mentors.base import BoxSource
 from dkt.detect.mentors.network import NetworkMentor
@@ -131,15 +132,18 @@ class Study:
         plans += method.prediction("predict pool", others, pool).plan()
         plans += method.prediction("test mentors", self.mentors, test.pictures, options.scan).plan()
         anew = any(plan.count for plan in plans) or not is_finished(self.out, self.settings)
-        if labelled.pictures and options.kinds[0] != "neural":
+        if labelled.pictures and not options.family.learns_pictures:
             # Training on two halves costs about as much as on the whole.
-            plans += _times(2, method.of_classes(self.untaught).plan_training("dpm"))
+            plans += _times(
+                2, method.of_classes(self.untaught).plan_training(options.family.teacher)
+            )
         extra = options.curve_points + 2 * (options.self_training and bool(labelled.pictures))
         for number, kind in enumerate(options.kinds):
             apprentices = 1 + (0 if number else extra)
-            if kind != "neural" and labelled.pictures:
+            learns_pictures = KINDS[kind].learns_pictures
+            if not learns_pictures and labelled.pictures:
                 plans += _times(1 + apprentices, method.plan_training(kind, anew=anew))
-            elif kind == "neural" and anew:
+            elif learns_pictures and anew:
                 plans += method.plan_training(kind) if labelled.pictures else []
                 if assumed := _a_box_on_each(shown, labelled, self.classes):
                     plans += _times(apprentices, method.plan_training(kind, assumed, anew=True))

@@ -9,6 +9,7 @@ import numpy as np
 from dkt.core.errors import InputError
 from dkt.core.text import some
 from dkt.detect.apprenticeship import Apprenticeship, Pools
+from dkt.detect.kinds import KINDS
 from dkt.detect.mentors.base import BoxSource
 from dkt.detect.mentors.detectors import trained_source
 from dkt.detect.model import Detector
@@ -31,11 +32,13 @@ def ask_mentors(
             return mentor
         return mentor.for_sizes_in(pools[mentor.classes[0]], method.predictions)
 
-    own, is_neural = {}, method.options.kinds[0] == "neural"
+    own, family = {}, method.options.family
     if untaught:
-        teacher = "the baseline teaches" if is_neural else "a part model is trained"
+        teacher = "the baseline teaches" if family.learns_pictures else "a part model is trained"
         logger.info("%s: there is no --mentor, so %s.", some(untaught), teacher)
-        trained = method.train("neural") if is_neural else method.of_classes(untaught).train("dpm")
+        trained = (method if family.learns_pictures else method.of_classes(untaught)).train(
+            family.teacher
+        )
         own = {label: trained.of_class(label) for label in untaught}
     sources = [*map(sized, [*given, *map(trained_source, own.values())])]
     mentors = {label: mentor for mentor in sources for label in mentor.classes or ()}
@@ -79,7 +82,7 @@ def train_apprentices(method: Apprenticeship, results: Sequence[ClassResult]) ->
 
     # HOG models all look for the same sizes, so that no gain comes from the scale range alone.
     for result in results:
-        hogs = [each for each in result.detectors if each.detector.kind != "neural"]
+        hogs = [each for each in result.detectors if KINDS[each.detector.kind].scans_sizes]
         height = min((each.detector.min_size for each in hogs if each.listed), default=0)
         result.detectors = [
             each._replace(detector=each.detector.from_height(height)) if each in hogs else each

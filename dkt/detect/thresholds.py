@@ -29,6 +29,15 @@ def is_sure(found: BoxSet) -> np.ndarray:
     return ~(found.boxes["score"] < lowest).to_numpy()
 
 
+def count_likely(scores: np.ndarray, threshold: float, doubted: float) -> int:
+    """Return how many of the best `scores` are sure or doubtful, and so no background.
+
+    As many again as reach `threshold` are doubtful, whatever the scores' scale. So are all that
+    reach `doubted`.
+    """
+    return int(max(2 * np.sum(scores >= threshold), np.sum(scores >= doubted)))
+
+
 def best_f1(curve: Curve) -> float:
     """Return the threshold with the highest F1, midway between two scores. NaN without a hit."""
     if not curve.hits.any():

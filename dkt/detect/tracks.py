@@ -14,6 +14,7 @@ import pandas as pd
 
 from dkt.core.boxes import CORNERS, areas, clip, overlaps
 from dkt.detect import flow
+from dkt.detect.thresholds import count_likely
 from dkt.detect.units import identity_of, picture_key
 from dkt.io.annotations.box_set import BoxSet, concatenate
 from dkt.io.pictures import Picture, decode, moment_of
@@ -85,14 +86,14 @@ def follow(
 
 
 def _ranked(boxes: pd.DataFrame, threshold: float, doubted: float) -> np.ndarray:
-    """Return a `_BOX` for each row. Those that `select` takes for doubtful are so here."""
+    """Return a `_BOX` for each row."""
     table = np.zeros(len(boxes), _BOX)
     table["corners"] = boxes[CORNERS].fillna(0)
     table["score"] = boxes["score"].mask(boxes["ignore"])
     sure = (table["score"] >= threshold).sum()
     order = np.argsort(-table["score"], kind="stable")
     table["rank"][order[sure:]] = _DOUBTFUL
-    table["rank"][order[max(2 * sure, (table["score"] >= doubted).sum()) :]] = _UNLIKELY
+    table["rank"][order[count_likely(table["score"], threshold, doubted) :]] = _UNLIKELY
     table["rank"][np.isnan(table["score"]) | (areas(table["corners"]) <= 0)] = _FIXED
     return table
 

@@ -15,6 +15,7 @@ from dkt.core.keys import fingerprint
 from dkt.core.text import fold
 from dkt.detect.apprenticeship import Apprenticeship
 from dkt.detect.evaluation import as_labels
+from dkt.detect.folders import check_detector_output, is_detector
 from dkt.detect.mentors import open_mentor
 from dkt.detect.mentors.base import BoxSource
 from dkt.detect.mentors.stored import (
@@ -25,7 +26,7 @@ from dkt.detect.mentors.stored import (
     read_review,
     renamed,
 )
-from dkt.detect.model import Detector, check_detector_output, is_detector
+from dkt.detect.model import Detector
 from dkt.detect.options import DetectOptions, Names, Preset, Scan, one_or_more, resolve_classes
 from dkt.detect.splits import apart_from
 from dkt.io.annotations.box_set import BoxSet, concatenate

@@ -12,9 +12,10 @@ import numpy as np
 from dkt.core.boxes import CORNERS, clip
 from dkt.core.errors import InputError, counting_left_out
 from dkt.core.keys import fingerprint
+from dkt.detect.folders import is_detector
 from dkt.detect.mentors import MentorLike
 from dkt.detect.mentors.stored import Boxes, read_boxes
-from dkt.detect.model import is_detector, load_detector
+from dkt.detect.model import load_detector
 from dkt.detect.options import Names, Texts, one_or_more
 from dkt.detect.pool import Pool
 from dkt.detect.suggest import Ranking

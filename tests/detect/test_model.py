@@ -10,8 +10,9 @@ import xarray as xr
 from PIL import Image
 
 import dkt
+from dkt.detect.folders import record_classes
 from dkt.detect.hog.detector import ClassModel, HogDetector
-from dkt.detect.model import Detections, detect_all, record_classes
+from dkt.detect.model import Detections, detect_all
 from tests.detect.pictures import clutter, random_component
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "detector-v1.zarr"

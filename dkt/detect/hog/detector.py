@@ -14,10 +14,11 @@ import xarray as xr
 from dkt.core.boxes import areas, clip
 from dkt.core.errors import InputError
 from dkt.core.keys import fingerprint
+from dkt.detect.folders import read_arrays
 from dkt.detect.hog.component import VARIABLES, Component, stack, unstack
 from dkt.detect.hog.filters import suppress
 from dkt.detect.hog.pyramid import OCTAVE, coarsest_level, level_of, pack, pyramid, scale_of
-from dkt.detect.model import MOST_PIXELS, Detections, Detector, ranked, read_arrays
+from dkt.detect.model import MOST_PIXELS, Detections, Detector, ranked
 from dkt.store.format import reading
 
 LOWEST_SCORE = -1.1

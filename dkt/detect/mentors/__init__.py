@@ -10,13 +10,14 @@ from typing import Any
 
 from dkt.core.errors import InputError
 from dkt.core.text import choices, fold, some
+from dkt.detect.folders import is_detector
 from dkt.detect.mentors.base import BoxSource, Prompts
 from dkt.detect.mentors.detectors import sources_of
 from dkt.detect.mentors.network import NetworkMentor, PromptedMentor
 from dkt.detect.mentors.python import Mentor, from_callable, from_module
 from dkt.detect.mentors.release5 import read_release5
 from dkt.detect.mentors.stored import StoredBoxes, read_boxes
-from dkt.detect.model import Detector, is_detector, load_detector
+from dkt.detect.model import Detector, load_detector
 from dkt.io.annotations.box_set import BoxSet
 from dkt.io.paths import absolute, is_url
 from dkt.networks.specs import find_spec

@@ -13,6 +13,7 @@ import numpy as np
 from dkt.core.boxes import CORNERS, areas
 from dkt.core.text import fold
 from dkt.detect.hog.detector import HogDetector
+from dkt.detect.kinds import KINDS
 from dkt.detect.mentors.base import ModelSource, Prediction
 from dkt.detect.model import Detections, Detector, detect_all, marks_of
 from dkt.detect.options import Scan
@@ -57,9 +58,11 @@ class DetectorSource(ModelSource):
         return (training.get("pictures"), training.get("boxes_given")) == counts
 
     def trained_on(self, labels: BoxSet) -> Detector | None:
+        if not self.has_learnt(labels):
+            return None
         learnt, count = self.detector.training.get("boxes_given", 0), _examples_in(labels)
-        is_alike = count / 2 <= learnt <= count * 2 or self.detector.kind == "neural"
-        return self.detector if is_alike and self.has_learnt(labels) else None
+        is_alike = count / 2 <= learnt <= count * 2 or KINDS[self.detector.kind].holds_out
+        return self.detector if is_alike else None
 
     def for_sizes_in(self, pool: Sequence[Picture], folder: Path) -> Self:
         """Enlarge pictures twice, if most of the sure boxes on a sample of the pool need that."""

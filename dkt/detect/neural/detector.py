@@ -12,7 +12,8 @@ import xarray as xr
 
 from dkt.core.errors import InputError
 from dkt.core.keys import fingerprint
-from dkt.detect.model import MOST_PIXELS, Detections, Detector, ranked, read_arrays
+from dkt.detect.folders import read_arrays
+from dkt.detect.model import MOST_PIXELS, Detections, Detector, ranked
 from dkt.detect.neural.graph import LOWEST_SCORE, Scale, detector_graph
 from dkt.networks.run import checksum_of, start_session
 from dkt.store.format import reading

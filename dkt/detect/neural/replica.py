@@ -29,16 +29,19 @@ def start(backbone: str, classes: int, seed: int) -> tuple[Network, Arrays]:
         torch.manual_seed(seed)
         network = Network(backbone, classes)
     weights = torch.nn.utils.parameters_to_vector(network.learnt).detach().numpy()
-    sizes = network.step_sizes().numpy()
-    zeros = {name: np.zeros_like(sizes) for name in ("momentum", "variance")}
-    return network, {"weights": weights, "sizes": sizes, **zeros}
+    zeros = np.zeros(sum(each.numel() for each in network.tuned), np.float32)
+    return network, {"weights": weights, "momentum": zeros, "variance": zeros}
 
 
 def learn(network: Network, state: Arrays, share: Share) -> Arrays:
-    """Return the weights and Adam's moments after a share's steps, and the mean loss."""
+    """Return the weights and Adam's moments after a share's steps, and the mean loss.
+
+    `network` is the untrained one, whose weights set the sizes of the steps.
+    """
     names = "weights", "momentum", "variance"
-    weights, momentum, variance, sizes = (torch.tensor(state[n]) for n in (*names, "sizes"))
-    network = _with_weights(network, weights)
+    weights, momentum, variance = (torch.tensor(state[name]) for name in names)
+    sizes, network = network.step_sizes(), _with_weights(network, weights)
+    tuned = network.tuned
     for norm in network.norms:
         norm.train()
     leg, rng, tiles, losses = share.leg, copy.deepcopy(share.rng), iter(share.tiles), []
@@ -48,7 +51,7 @@ def learn(network: Network, state: Arrays, share: Share) -> Arrays:
         with _precision():
             boxes, logits, points = network(_planes(pixels))
         loss = loss_of(boxes, logits, points, objects)
-        gradients = torch.autograd.grad(loss, network.tuned, materialize_grads=True)
+        gradients = torch.autograd.grad(loss, tuned, materialize_grads=True)
         gradient = torch.cat([each.flatten() for each in gradients])
         momentum.lerp_(gradient, 1 - _MOMENTUM)
         variance.lerp_(gradient.square_(), 1 - _MEMORY)

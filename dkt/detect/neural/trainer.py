@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -125,13 +125,17 @@ class Training:
         """The scale and the crops that suit the objects."""
         return Sizes.for_objects(self.examples)
 
+    @property
+    def _files(self) -> object:
+        """The backbone's name, and the stamps of its files if it is a folder."""
+        home = Path((self.backbone or BACKBONE).removeprefix("hf:")).expanduser()
+        return home, [stamp(file) for file in sorted(home.glob("*"))]
+
     def stage(self, folder: Path) -> Stage:
         """Return where its checkpoints and its model are kept."""
-        home = Path((self.backbone or BACKBONE).removeprefix("hf:")).expanduser()
-        backbone = home, [stamp(file) for file in sorted(home.glob("*"))]
         pictures = [unit.identity for unit in picture_units(self.examples.pictures)]
         boxes = self.examples.declared, pd.util.hash_pandas_object(self.examples.boxes).to_numpy()
-        key = fingerprint(backbone, pictures, boxes, self.epochs, self.seed, self.groups)
+        key = fingerprint(self._files, pictures, boxes, self.epochs, self.seed, self.groups)
         return Stage("train", folder / f"neural-{key[:16]}", key, noun="crops")
 
     def seconds(self, crops: int) -> float:
@@ -194,18 +198,9 @@ class Training:
 
     def start(self) -> tuple[Any, Arrays]:
         """Return the untrained network, and the vectors of its weights and of Adam."""
-        replica, name = _replica(), self.backbone or BACKBONE
-        try:
-            network, state = replica.start(name, len(self.given), self.seed)
-            if self.backbone:  # one that cannot be converted is not worth training
-                network.to_onnx()
-        except Exception as error:  # timm and the hub's client raise many kinds
-            cause = " ".join(str(error).split())[:300].rstrip(".")
-            raise InputError(
-                f"The backbone {name} cannot be loaded: {cause}. Give --backbone the name or the "
-                "folder of one of timm's convolutional networks, such as resnet18."
-            ) from None
-        return network, state
+        backbone = self.backbone, fingerprint(self._files)
+        network, state = _untrained(_replica(), *backbone, len(self.given), self.seed)
+        return network, dict(state)
 
     def _shares(
         self, tiles: Sequence[Tile], odds: np.ndarray, leg: Leg, steps: int = 0
@@ -228,7 +223,7 @@ class Training:
     ) -> dict[str, Any]:
         """Return the state after a leg."""
         done, steps, sums = int(state["round"]), int(state["steps"]), dict[str, Any]()
-        needed = {name: state[name] for name in ("weights", "momentum", "variance", "sizes")}
+        needed = {name: state[name] for name in ("weights", "momentum", "variance")}
         learn = partial(_replica().learn, network, needed)
         for _, result in _on_workers("train", learn, shares):
             sums = {name: sums.get(name, 0) + np.float64(x) for name, x in result.items()}
@@ -296,6 +291,25 @@ def _replica() -> Any:
             "pip install '.[hf]' in dkt's folder."
         ) from None
     return replica
+
+
+@lru_cache(1)
+def _untrained(
+    replica: Any, backbone: str | None, version: str, classes: int, seed: int
+) -> tuple[Any, Arrays]:
+    """Build a network once for the plans and the runs, while its files keep their `version`."""
+    name = backbone or BACKBONE
+    try:
+        network, state = replica.start(name, classes, seed)
+        if backbone:  # one that cannot be converted is not worth training
+            network.to_onnx()
+    except Exception as error:  # timm and the hub's client raise many kinds
+        cause = " ".join(str(error).split())[:300].rstrip(".")
+        raise InputError(
+            f"The backbone {name} cannot be loaded: {cause}. Give --backbone the name or the "
+            "folder of one of timm's convolutional networks, such as resnet18."
+        ) from None
+    return network, state
 
 
 def _checkpoint(stage: Stage, schedule: Schedule) -> Arrays | None:
