@@ -17,7 +17,7 @@ Typed = Mapping[str, Sequence[Word]]
 
 GOOD_ENOUGH = 95  # percent right, at the low end of the interval
 _SET = "source", "labels", "split"
-_OF_FEATURES = "kind", "encoder", "image_size"
+_OF_FEATURES = "kind", "encoder", "image_size", "bits"
 _OF_TESTS = "test", "test_labels", "test_label_column", "test_split"
 
 

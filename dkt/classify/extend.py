@@ -114,6 +114,7 @@ class Extend:
         model, self.out = load_classifier(model), Path(out).absolute()
         self.overwrite = options.overwrite
         others = *unused, options.mentor, options.encoder, options.kind, options.image_size
+        others += (options.bits,)
         if new_classes is None or options.insists_on_svms or any(o is not None for o in others):
             raise InputError(
                 f"{model.path} is a model, so it takes only --new-classes and their knowledge. "

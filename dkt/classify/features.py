@@ -152,7 +152,7 @@ class Features:
                 check_output(places[role], store=FEATURES.name, overwrite=True, inputs=inputs)
         self._steps = self._extractions()
         first, train = next(iter(self._steps.values())), self.sets.get("train")
-        self.blocks, self.encoding = first.blocks, first.encoding
+        self.blocks, self.bits, self.encoding = first.blocks, first.bits, first.encoding
         self.classes, self.rows = (train.classes, len(train.rows)) if train else ((), 0)
 
     def plan(self, available: Resources) -> list[Plan]:
@@ -210,7 +210,8 @@ class Features:
         is_measured = self.withheld or "test" in self.places
         pool_leads = "pool" in sets and sizes["pool"] >= sizes["train"] and not is_measured
         lead = stored[0] if stored else "pool" if pool_leads or "train" not in sets else "train"
-        extraction = partial(Extraction, seed=options.settings.seed, overwrite=True)
+        seed = options.settings.seed
+        extraction = partial(Extraction, bits=options.bits, seed=seed, overwrite=True)
         first = extraction(
             sets[lead],
             self.places[lead],

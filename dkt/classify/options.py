@@ -35,6 +35,7 @@ class ClassifyOptions:
     kind: str | None = None
     encoder: str | None = None
     image_size: int | None = None
+    bits: int | None = None
     mentor: str | None = None
     mentor_images: int | None = None
     seed: int | None = None

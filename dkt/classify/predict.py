@@ -31,7 +31,7 @@ from dkt.io.tables import write_table
 from dkt.report.verdict import Verdict
 from dkt.runtime.plan import Plan, run_step
 from dkt.runtime.workers import Resources
-from dkt.store.features import FeatureStore
+from dkt.store.features import FeatureStore, bits_of
 
 logger = logging.getLogger(__name__)
 
@@ -127,7 +127,9 @@ class _Scoring:
         if out.is_dir():
             raise InputError(f"{out} is a folder. Give --out the name of a CSV file.")
         check_output(out, *beside, overwrite=overwrite, inputs=[found.source])
-        key = fingerprint(found.source, model.encoder and model.encoder.fingerprint)
+        key = fingerprint(
+            found.source, model.encoder and model.encoder.fingerprint, bits_of(model.path)
+        )
         place = work_folder(out) / f"features-{key[:8]}.zarr"
         self.features = Extraction(found, place, codebook=model.path, overwrite=True)
         if self.features.blocks != model.linear.blocks:

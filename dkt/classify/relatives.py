@@ -172,6 +172,8 @@ def _sign(items: Sequence[Item]) -> Arrays:
 
 
 def _sketches(store: FeatureStore, folder: Path) -> np.ndarray:
+    if (stored := store.sketches) is not None:
+        return stored.view(SKETCH)[:, 0]
     store = FeatureStore.open(store.path)  # with no row left out, so that its parts serve again
     units = [Unit(f"chunk {index}", [index], index) for index in range(store.n_chunks)]
     with Stage(_STAGE, folder / "sketches", store.fingerprint, noun="chunks") as stage:

@@ -74,6 +74,7 @@ def run_classify_study(
     kind: str | None = None,
     encoder: str | None = None,
     image_size: int | None = None,
+    bits: int | None = None,
     seed: int | None = None,
     overwrite: bool = False,
 ) -> pd.DataFrame:
@@ -107,6 +108,7 @@ def run_classify_study(
         kind=kind,
         encoder=encoder,
         image_size=image_size,
+        bits=bits,
         mentor=mentor,
         mentor_images=mentor_images,
         seed=seed,
@@ -180,7 +182,8 @@ class Study:
             }
         self.settings = {role: _described(found.source) for role, found in sets.items()}
         self.settings |= {"kind": options.kind, "encoder": _described(options.encoder)}
-        self.settings |= {"image size": options.image_size, "mentor": options.mentor}
+        self.settings |= {"image size": options.image_size, "bits": self.features.bits}
+        self.settings |= {"mentor": options.mentor}
         self.settings |= {"mentor images": options.mentor_images, "transfer": options.transfer}
         self.settings |= {"withheld": withheld, "new classes": new}
         self.settings |= {"preset": options.preset, "seed": seed}

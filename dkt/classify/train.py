@@ -79,6 +79,7 @@ def train_classifier(
     kind: str | None = None,
     encoder: str | None = None,
     image_size: int | None = None,
+    bits: int | None = None,
     seed: int | None = None,
     overwrite: bool = False,
 ) -> Classifier:
@@ -114,8 +115,8 @@ def train_classifier(
     transfer
         Whether to train and validate classifiers of nodes and attributes. By default, only where
         `knowledge`, the paper's preset or classes with no photos call for them.
-    kind, encoder, image_size
-        Which features to make of images: see `extract_features`.
+    kind, encoder, image_size, bits
+        Which features to make of images, and how to store them: see `extract_features`.
     seed
         Fixes every random choice, those of `training` too. By default the seed of `training`, or 0.
     overwrite
@@ -137,6 +138,7 @@ def train_classifier(
         kind=kind,
         encoder=encoder,
         image_size=image_size,
+        bits=bits,
         mentor=mentor,
         mentor_images=mentor_images,
         seed=seed,

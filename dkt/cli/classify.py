@@ -9,6 +9,7 @@ import typer
 
 from dkt.cli import classify_options
 from dkt.cli.classify_options import (
+    Bits,
     Encoder,
     Groups,
     ImageSize,
@@ -105,6 +106,7 @@ def features(
     kind: Kind = None,
     encoder: Encoder = None,
     image_size: ImageSize = None,
+    bits: Bits = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
     placement: Any,
@@ -125,6 +127,7 @@ def features(
         kind=kind,
         encoder=encoder,
         image_size=image_size,
+        bits=bits,
         seed=seed,
         overwrite=overwrite,
     )

@@ -54,6 +54,9 @@ Encoder = Annotated[
     str | None, _features("NAME", "A pretrained network: dinov2, siglip, hf:NAME or hf:FOLDER.")
 ]
 ImageSize = Annotated[int | None, _features("N", "The pixels a side that the network sees.", min=1)]
+Bits = Annotated[
+    int | None, _features("16|4|2|1", "Bits a stored feature; by default 4 for Fisher and LLC.")
+]
 
 
 def knowledge(
@@ -88,6 +91,7 @@ def options(
     kind: Kind = None,
     encoder: Encoder = None,
     image_size: ImageSize = None,
+    bits: Bits = None,
     mentor: Annotated[
         str | None, _training("NAME", "Labels the pool by name: siglip, hf:NAME or hf:FOLDER.")
     ] = None,

@@ -2,8 +2,8 @@
 
 A feature is ``step * (code - zero)``, with a step and a zero for each block of each row. A packed
 row holds each block's codes, lowest bits first; then the blocks' float32 steps and zeros; and last
-the CRC-32C of all that. Each of those three starts or ends on a cache line, so that kernels take
-rows as they are stored, and any row can be read and checked alone.
+the CRC-32C of all that, rotated. Each of those three starts or ends on a cache line, so that
+kernels take rows as they are stored, and any row can be read and checked alone.
 """
 
 import math
@@ -64,7 +64,7 @@ class Packing:
                 padded[: len(codes)] = codes
                 for k, shift in enumerate(range(0, 8, self.bits)):
                     place += padded[k :: 8 // self.bits] * np.uint8(1 << shift)
-            out[-4:].view("<u4")[0] = google_crc32c.value(out[:-4])
+        packed[:, -4:].view("<u4")[:, 0] = _checksums(packed)
         return packed
 
     def unpack(self, packed: np.ndarray, dtype: type = np.float16) -> np.ndarray:
@@ -81,8 +81,13 @@ class Packing:
 
     def sound(self, packed: np.ndarray) -> np.ndarray:
         """Return bool (rows,): whether each row agrees with its checksum."""
-        found = np.fromiter(map(google_crc32c.value, packed[:, :-4]), np.uint32, len(packed))
-        return found == packed[:, -4:].view("<u4")[:, 0]
+        return _checksums(packed) == packed[:, -4:].view("<u4")[:, 0]
+
+
+def _checksums(packed: np.ndarray) -> np.ndarray:
+    """Rows that ended in their plain CRC-32C would give every chunk the same CRC-32C."""
+    plain = np.fromiter(map(google_crc32c.value, packed[:, :-4]), np.uint32, len(packed))
+    return plain >> 15 | plain << 17
 
 
 def _quantise(values: np.ndarray, bits: int) -> tuple[np.ndarray, tuple[float, float]]:

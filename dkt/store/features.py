@@ -1,4 +1,4 @@
-"""The feature store: float16 rows in checksummed chunks, with their names and classes.
+"""The feature store: rows of 16 bits or fewer in checksummed chunks, with their names and classes.
 
 A store is written in three steps: `begin_store` freezes the list of rows, `write_chunk` fills it
 in any order from any process, and `finish_store` says which rows are good. Only then does it open.
@@ -13,6 +13,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,23 +22,27 @@ import google_crc32c
 import numpy as np
 import xarray as xr
 import zarr
-from zarr.codecs import Crc32cCodec, ZstdCodec
+from zarr.codecs import BytesCodec, Crc32cCodec, ZstdCodec
 
 from dkt.core.errors import InputError
 from dkt.io.labels import RowList
-from dkt.io.output import format_name, link_file, store_attrs, work_folder
+from dkt.io.output import atomic_write, format_name, link_file, store_attrs, work_folder
+from dkt.store.bits import Packing, PackingCodec
 from dkt.store.format import Format, damaged, read_group, reading, replacing_store, write_group
 
 if TYPE_CHECKING:
     import dask.array as da
 
-FORMAT = Format("dkt-features", 1)
+FORMAT = Format("dkt-features", 2)
+_UNPACKED = replace(FORMAT, version=1)  # all that a store of 16 bits needs
+BITS = (16, 4, 2, 1)
 CHUNK_ROWS = 256
 
 _OPTIONAL = {"group": "groups", "event": "events", "camera": "cameras", "time": "times"}
 """The arrays that a store has only if its set does, each with its name in a `RowList`."""
 _DESCRIPTION = ("class", "label", "name", *_OPTIONAL)
 _STATUS = ("good", "digest")
+_LIKENESS = ("signature", "sketch")
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,8 @@ class FeatureStore:
         Equal for two stores if and only if their features are comparable.
     settings
         What made the store.
+    bits
+        In how many a feature is stored. Rows are read as float16 whatever it is.
     excluded
         Rows that count as not `good` here, whatever the store says.
     """
@@ -66,6 +74,7 @@ class FeatureStore:
     fingerprint: str = field(repr=False)
     encoder_fingerprint: str = field(repr=False)
     settings: dict[str, Any] = field(repr=False, hash=False)
+    bits: int = 16
     excluded: tuple[int, ...] = field(default=(), repr=False)
 
     @classmethod
@@ -79,13 +88,11 @@ class FeatureStore:
             array = _open_array(path, "features")
             blocks = {name: slice(start, stop) for name, start, stop in attrs["blocks"]}
             prints = attrs["fingerprint"], attrs["encoder_fingerprint"]
-            rows, width = array.shape
-            store = cls(path, (rows, width), array.chunks[0], blocks, *prints, attrs["settings"])
-        for name in (*_DESCRIPTION, *_STATUS):
-            if name not in _OPTIONAL or (path / name).exists():
+            (rows, width), made = array.shape, (attrs["settings"], attrs.get("bits", 16))
+            store = cls(path, (rows, width), array.chunks[0], blocks, *prints, *made)
+        for name in (*_DESCRIPTION, *_STATUS, *_LIKENESS):
+            if name not in (*_OPTIONAL, *_LIKENESS) or (path / name).exists():
                 _list_files(path, name)
-        if (path / "signature").exists():
-            _list_files(path, "signature")
         if content_fingerprint(path, store.good) != store.fingerprint:
             raise damaged(path, "some of its files are missing, cut short or from another store")
         return store
@@ -139,6 +146,16 @@ class FeatureStore:
         """uint8 (rows, bytes), by which relatives are found; None if the store has none."""
         return self._read("signature") if (self.path / "signature").exists() else None
 
+    @property
+    def sketches(self) -> np.ndarray | None:
+        """uint8 (rows, bytes), likewise, of rows as they were before they were packed."""
+        return self._read("sketch") if (self.path / "sketch").exists() else None
+
+    @cached_property
+    def packing(self) -> Packing | None:
+        """How the rows are stored; None at 16 bits."""
+        return packing_of(self.bits, self.blocks)
+
     def without(self, rows: np.ndarray) -> "FeatureStore":
         """Return the store with some `rows` marked as not `good`. Its files stay as they are."""
         if not len(rows):
@@ -153,16 +170,38 @@ class FeatureStore:
 
     def read_chunk(self, index: int) -> np.ndarray:
         """Read float16 (rows, features), or refuse a chunk that is missing or damaged."""
-        rows = read_chunk(self.path, index, self.shape[1])
-        return rows[: self.shape[0] - index * self.chunk_rows]
+        stored = read_stored(self.path, index).reshape(self.chunk_rows, -1)
+        stored = stored[: self.shape[0] - index * self.chunk_rows]
+        return self.packing.unpack(stored) if self.packing else stored.view("<f2")
 
     def read_rows(self, rows: np.ndarray) -> np.ndarray:
-        """Read float16 (len(rows), features), each chunk that holds some of them once."""
+        """Read float16 (len(rows), features). At 16 bits, whole chunks are read, each once."""
+        if self.packing:
+            return self.packing.unpack(self.read_packed(rows))
         features = np.empty((len(rows), self.shape[1]), np.float16)
         chunks, places = np.divmod(rows, self.chunk_rows)
         for chunk in np.unique(chunks):
             features[chunks == chunk] = self.read_chunk(int(chunk))[places[chunks == chunk]]
         return features
+
+    def read_packed(self, rows: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        """Read and check uint8 (len(rows), row_bytes), into the first rows of `out` if it is given.
+
+        No other byte is read. Rows that follow each other here and in a chunk take one call.
+        """
+        assert self.packing
+        size, (chunks, places) = self.packing.row_bytes, np.divmod(rows, self.chunk_rows)
+        out = np.empty((len(rows), size), np.uint8) if out is None else out[: len(rows)]
+        starts = np.flatnonzero((np.diff(rows, prepend=-2) != 1) | (places == 0))
+        runs = np.c_[chunks[starts], places[starts], starts, np.append(starts, len(rows))[1:]]
+        for chunk, own in groupby(sorted(runs.tolist()), itemgetter(0)):
+            file = chunk_file(self.path, chunk)
+            with _reading_file(self.path, file):
+                _read_into(file, [(place * size, out[a:b]) for _, place, a, b in own])
+        if not (sound := self.packing.sound(out)).all():
+            with _reading_file(self.path, chunk_file(self.path, chunks[sound.argmin()])):
+                raise ValueError("the checksum differs")
+        return out
 
     def to_dask(self) -> "da.Array":
         """All rows as a lazy float16 array, a chunk of the store a block."""
@@ -186,6 +225,28 @@ def digest_of(values: np.ndarray) -> int:
     return int.from_bytes(hashlib.sha256(np.ascontiguousarray(values).data).digest()[:8])
 
 
+def packing_of(bits: int, blocks: Mapping[str, slice]) -> Packing | None:
+    """How rows of so many `bits` are stored; None if as float16."""
+    return None if bits == 16 else Packing(bits, blocks)
+
+
+def row_bytes(bits: int, blocks: Mapping[str, slice]) -> int:
+    """The size of a stored row."""
+    packing = packing_of(bits, blocks)
+    return packing.row_bytes if packing else 2 * max(block.stop for block in blocks.values())
+
+
+def stored_rows(features: np.ndarray, packing: Packing | None) -> np.ndarray:
+    """uint8 (rows, row_bytes). They pass through float16, as if a store were packed later."""
+    halves = np.ascontiguousarray(features, "<f2")
+    return packing.pack(halves) if packing else halves.view(np.uint8)
+
+
+def bits_of(path: Path) -> int:
+    """The bits of a store's features, or of those on which a model was trained."""
+    return (store_attrs(path / "encoder") | store_attrs(path)).get("bits", 16)
+
+
 def is_store(path: Path) -> bool:
     """Whether dkt wrote the store at `path`, even if a copy has lost the file that says so."""
     members = ("features", "encoder")
@@ -206,21 +267,27 @@ def draft_folder(path: Path) -> Path:
 def claim_store(path: Path) -> None:
     """Mark a vacant path as an unfinished feature store."""
     if not format_name(path):
-        zarr.create_group(path, attributes=FORMAT.attrs)
+        zarr.create_group(path, attributes=_UNPACKED.attrs)
 
 
 def begin_store(
-    path: Path, rows: RowList, blocks: Mapping[str, slice], chunk_rows: int, encoder: xr.Dataset
+    path: Path,
+    rows: RowList,
+    blocks: Mapping[str, slice],
+    chunk_rows: int,
+    encoder: xr.Dataset,
+    bits: int = 16,
 ) -> None:
     """Write all but the features and their status. Chunks that are already there are kept."""
-    attrs = FORMAT.attrs | {
+    packing = packing_of(bits, blocks)
+    attrs = (FORMAT.attrs | {"bits": bits} if packing else _UNPACKED.attrs) | {
         "blocks": [[name, block.start, block.stop] for name, block in blocks.items()],
         "encoder_fingerprint": encoder.attrs.get("fingerprint", ""),
     }
     claim_store(path)
     root = zarr.open_group(path, mode="r+")
     root.attrs.put(attrs)
-    for name in (*_STATUS, *_OPTIONAL, "signature"):
+    for name in (*_STATUS, *_OPTIONAL, *_LIKENESS):
         if name in root:
             del root[name]
     _write_list(root, "class", "class", np.array(rows.classes, object))
@@ -242,6 +309,7 @@ def begin_store(
         chunks=(chunk_rows, width),
         dtype=np.float16,
         fill_value=np.nan,
+        serializer=PackingCodec.of(packing) if packing else BytesCodec(),
         compressors=Crc32cCodec(),
         dimension_names=("row", "feature"),
     )
@@ -252,10 +320,10 @@ def chunk_file(path: Path, index: int) -> Path:
     return path / "features" / "c" / str(index) / "0"
 
 
-def read_chunk(path: Path, index: int, width: int) -> np.ndarray:
-    """Read a whole chunk, with the filler that follows the last row, and check it.
+def read_stored(path: Path, index: int) -> np.ndarray:
+    """Read the bytes of a chunk, with the filler that follows the last row, and check them.
 
-    The file is bare values and their CRC-32C. Zarr's reader copies them twice, which would take
+    The file is bare rows and their CRC-32C. Zarr's reader copies them twice, which would take
     three times as long.
     """
     with _reading_file(path, file := chunk_file(path, index)):
@@ -263,16 +331,16 @@ def read_chunk(path: Path, index: int, width: int) -> np.ndarray:
         values, checksum = content[:-4], int.from_bytes(content[-4:], "little")
         if not len(values) or google_crc32c.value(values) != checksum:
             raise ValueError("the checksum differs")
-        return values.view("<f2").reshape(-1, width)
+        return values
 
 
-def read_row(file: Path, checksum: int, place: int, width: int) -> np.ndarray | None:
-    """Read one row of a chunk that has been checked; None if it is out of reach or replaced."""
+def read_row(file: Path, checksum: int, place: int, size: int) -> np.ndarray | None:
+    """Read a row's bytes from a checked chunk; None if it is out of reach or replaced."""
     with suppress(OSError), file.open("rb") as stream:
         stream.seek(-4, os.SEEK_END)
         if int.from_bytes(stream.read()) == checksum:
-            stream.seek(2 * width * place)
-            return np.frombuffer(stream.read(2 * width), "<f2")
+            stream.seek(size * place)
+            return np.frombuffer(stream.read(size), np.uint8)
     return None
 
 
@@ -283,12 +351,15 @@ def stated_checksum(file: Path) -> bytes:
         return stream.read()
 
 
-def write_chunk(path: Path, index: int, features: np.ndarray) -> None:
-    """Write one whole chunk, atomically. Doing so twice does no harm."""
-    array = zarr.open_array(path / "features", mode="r+")
-    if len(features) < array.chunks[0]:  # Zarr would read the old chunk, which may be damaged
-        chunk_file(path, index).unlink(missing_ok=True)
-    array.blocks[index] = features.astype(np.float16, copy=False)
+def write_chunk(path: Path, index: int, rows: np.ndarray) -> None:
+    """Write a whole chunk of features, or of `stored_rows`, atomically. Twice does no harm."""
+    array = _open_array(path, "features")
+    packing = getattr(array.serializer, "packing", None)
+    stored = rows if rows.dtype == np.uint8 else stored_rows(rows, packing)
+    filler = stored_rows(np.full((1, array.shape[1]), np.nan), packing)
+    content = np.concatenate([stored, filler.repeat(array.chunks[0] - len(rows), axis=0)]).ravel()
+    with atomic_write(chunk_file(path, index)) as draft, draft.open("wb") as file:
+        file.writelines([content.data, google_crc32c.value(content).to_bytes(4, "little")])
 
 
 def finish_store(
@@ -297,14 +368,16 @@ def finish_store(
     digests: np.ndarray,
     settings: Mapping[str, Any],
     signatures: np.ndarray | None = None,
+    sketches: np.ndarray | None = None,
 ) -> FeatureStore:
     """Record which rows are good, and make the store readable."""
     root = zarr.open_group(path, mode="r+")
     _write_list(root, "digest", "row", digests)
     _write_list(root, "good", "row", good)
-    if signatures is not None:
-        _write_list(root, "signature", "row", signatures)
-    possible = "features", "encoder", *_DESCRIPTION, *_STATUS, "signature"
+    for name, values in zip(_LIKENESS, (signatures, sketches), strict=True):
+        if values is not None:
+            _write_list(root, name, "row", values)
+    possible = "features", "encoder", *_DESCRIPTION, *_STATUS, *_LIKENESS
     members = [name for name in possible if name in root]
     members += sorted(f"encoder/{file.parent.name}" for file in path.glob("encoder/*/zarr.json"))
     fingerprint = content_fingerprint(path, good)
@@ -342,11 +415,12 @@ def publish_store(draft: Path, path: Path, *, keep_earlier: bool = False) -> Fea
 def copy_rows(store: FeatureStore, rows: np.ndarray, path: Path) -> FeatureStore:
     """Store some `rows` of a store at `path`, in place of any store that is there."""
     draft, size, encoder = draft_folder(path), store.chunk_rows, read_group(store.path, "encoder")
-    begin_store(draft, store.rows.take(rows), store.blocks, size, encoder)
+    begin_store(draft, store.rows.take(rows), store.blocks, size, encoder, store.bits)
+    read = store.read_packed if store.packing else store.read_rows
     for index, start in enumerate(range(0, len(rows), size)):
-        write_chunk(draft, index, store.read_rows(rows[start : start + size]))
-    signatures = None if (signatures := store.signatures) is None else signatures[rows]
-    finish_store(draft, store.good[rows], store.digests[rows], store.settings, signatures)
+        write_chunk(draft, index, read(rows[start : start + size]))
+    likeness = (None if each is None else each[rows] for each in (store.signatures, store.sketches))
+    finish_store(draft, store.good[rows], store.digests[rows], store.settings, *likeness)
     return publish_store(draft, path)
 
 
@@ -374,6 +448,18 @@ def _write_list(root: zarr.Group, name: str, dimension: str, values: np.ndarray)
         overwrite=True,
     )
     array[:] = values
+
+
+def _read_into(file: Path, pieces: list[tuple[int, np.ndarray]]) -> None:
+    """Fill each array with the bytes at its offset."""
+    with file.open("rb", buffering=0) as stream:
+        for offset, piece in pieces:
+            stream.seek(offset)
+            rest = piece.data.cast("B")
+            while rest:
+                if not (count := stream.readinto(rest)):
+                    raise ValueError("it is cut short")
+                rest = rest[count:]
 
 
 def _open_array(path: Path, name: str) -> zarr.Array:

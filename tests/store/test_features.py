@@ -97,6 +97,52 @@ def test_some_rows_replace_a_store_and_leave_the_users_files(store, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.zarr", "part"]
 
 
+@pytest.fixture(params=[4, 2, 1])
+def packed(tmp_path, request):
+    options = {"blocks": {"a": slice(0, 2), "b": slice(2, 6)}, "chunk_rows": 4}
+    return write_features(tmp_path / "packed", X, LABELS, "ab", bits=request.param, **options)
+
+
+@pytest.mark.filterwarnings("error")
+def test_packed_rows_read_as_numbers(packed):
+    wanted = packed.packing.unpack(packed.packing.pack(X))
+    assert np.array_equal(packed.to_dask().compute(scheduler="sync"), wanted)
+    assert np.array_equal(packed.read_rows(np.array([9, 0])), wanted[[9, 0]])
+    assert np.array_equal(
+        xr.open_zarr(packed.path, consolidated=False, chunks=None).features, wanted
+    )
+    assert pickle.loads(pickle.dumps(packed)).packing == packed.packing
+
+
+@pytest.mark.parametrize("rows", [[], range(10), [9, 3, 4, 5, 0, 1, 1, 2, 8], range(9, -1, -1)])
+def test_any_packed_rows_are_read_as_stored(packed, rows):
+    rows, wanted = np.array(rows, int), packed.packing.pack(X)
+    assert np.array_equal(packed.read_packed(rows), wanted[rows])
+    packed.read_packed(rows, out := np.zeros_like(wanted))
+    assert np.array_equal(out[: len(rows)], wanted[rows])
+
+
+def test_a_damaged_packed_row_is_refused_and_no_other_is_read(packed):
+    content = bytearray((file := chunk_file(packed.path, 1)).read_bytes())
+    content[packed.packing.row_bytes] ^= 1
+    file.write_bytes(content[: -packed.packing.row_bytes])
+    assert packed.packing.sound(packed.read_packed(np.array([4, 6]))).all()
+    for row in 5, 7:
+        with pytest.raises(InputError, match="features/c/1/0 is damaged"):
+            packed.read_packed(np.array([0, row]))
+
+
+def test_packed_chunks_are_told_apart_by_their_checksums(packed):
+    shutil.copyfile(chunk_file(packed.path, 0), chunk_file(packed.path, 1))
+    with pytest.raises(InputError, match="from another store"):
+        FeatureStore.open(packed.path)
+
+
+def test_packed_rows_are_copied_as_they_are(packed, tmp_path):
+    part = copy_rows(packed, rows := np.array([7, 2]), tmp_path / "part")
+    assert np.array_equal(part.read_packed(np.arange(2)), packed.read_packed(rows))
+
+
 def test_an_unfinished_store_is_refused(tmp_path):
     with pytest.raises(ValueError, match="could not convert"):
         write_features(tmp_path / "a", np.array([["x"]]), np.zeros(1), ["a"])

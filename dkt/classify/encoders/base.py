@@ -20,6 +20,7 @@ from dkt.core.keys import fingerprint
 from dkt.io.image_sets import ImageSet
 from dkt.io.images import read_image
 from dkt.io.paths import FileRef
+from dkt.store.features import bits_of
 from dkt.store.format import read_group, reading
 
 ENCODERS = {
@@ -174,12 +175,12 @@ class ImageEncoder(Encoder):
 class Item(NamedTuple):
     """An image as a stage takes it, with its `row`.
 
-    If it was encoded `earlier`, that is the chunk's file, its checksum, and the place in it.
+    If it was encoded `earlier`, that is the chunk's file, checksum and bits, and its place there.
     """
 
     row: int
     ref: FileRef
-    earlier: tuple[Path, int, int] | None = None
+    earlier: tuple[Path, int, int, int] | None = None
 
     def __str__(self) -> str:
         return str(self.ref)
@@ -224,4 +225,5 @@ def load_encoder(path: str | Path) -> Encoder | None:
 def encoder_groups(path: Path) -> dict[str, xr.Dataset]:
     """Return the groups in which a model holds the encoder of the store or model at `path`."""
     encoder = load_encoder(path)
-    return {"encoder": read_group(path, "encoder")} | (encoder.belongings() if encoder else {})
+    groups = {"encoder": read_group(path, "encoder")} | (encoder.belongings() if encoder else {})
+    return groups | {"encoder": groups["encoder"].assign_attrs(bits=bits_of(path))}

@@ -15,6 +15,7 @@ from dkt.classify.encoders.base import (
     find_encoder,
     load_encoder,
 )
+from dkt.classify.encoders.copying import Copy
 from dkt.classify.encoders.scaling import Scaling
 from dkt.classify.encoders.sets import classes_of, known_rows, mixing_order, read_set
 from dkt.classify.encoders.writing import ArrayWriter, ImageWriter, Writer, find_keys
@@ -28,7 +29,7 @@ from dkt.core.keys import fingerprint
 from dkt.core.text import fold, some
 from dkt.io.feature_files import FeatureSet
 from dkt.io.image_sets import ImageSet
-from dkt.io.output import check_output
+from dkt.io.output import check_output, store_attrs
 from dkt.io.tables import read_names
 from dkt.runtime.checkpoint import read_part, write_part
 from dkt.runtime.plan import Plan, run_step
@@ -51,6 +52,7 @@ def extract_features(
     kind: str | None = None,
     encoder: str | None = None,
     image_size: int | None = None,
+    bits: int | None = None,
     seed: int = 0,
     overwrite: bool = False,
 ) -> FeatureStore:
@@ -60,7 +62,7 @@ def extract_features(
     ----------
     source
         Images, or features made elsewhere, which are mixed and scaled: see `read_set`. A feature
-        store is checked against `codebook` and returned as it is.
+        store is checked against `codebook` and returned as it is, or packed into fewer `bits`.
     label_column
         As for `read_set`.
     codebook
@@ -73,6 +75,9 @@ def extract_features(
         A pretrained network to use instead: ``dinov2``, ``siglip``, ``hf:NAME`` or ``hf:FOLDER``.
     image_size
         The pixels a side at which that network sees the whole photo.
+    bits
+        16, 4, 2 or 1 for each feature. By default, those of the store at `out`, or else of the
+        `codebook`; or else 4 for Fisher and LLC, and 16 for the others.
     overwrite
         Delete a store of another set or codebook. Otherwise it moves to ``OUT.work``.
 
@@ -96,6 +101,7 @@ def extract_features(
             kind=kind,
             encoder=encoder,
             image_size=image_size,
+            bits=bits,
             seed=seed,
             overwrite=overwrite,
         )
@@ -113,6 +119,8 @@ class Extraction:
         The set.
     blocks
         The columns of each kind of feature that the store will have.
+    bits
+        In how many it will hold a feature.
     """
 
     def __init__(
@@ -125,6 +133,7 @@ class Extraction:
         kind: str | None = None,
         encoder: str | Encoder | None = None,
         image_size: int | None = None,
+        bits: int | None = None,
         seed: int = 0,
         overwrite: bool = False,
     ) -> None:
@@ -132,18 +141,27 @@ class Extraction:
         self._seed, self._overwrite = seed, overwrite
         listed = read_names(withhold) if isinstance(withhold, str | Path) else withhold
         self._withhold = [*map(str, listed)]
+        if bits is not None and bits not in stores.BITS:
+            raise InputError(f"--bits is 16, 4, 2 or 1, and not {bits!r}.")
+        followed = codebook.bits if isinstance(codebook, Extraction) else None
         if isinstance(codebook, Extraction) and isinstance(codebook.found, FeatureStore):
             codebook = codebook.found.path
         self._leader = codebook if isinstance(codebook, Extraction) else None
         self._codebook = codebook.out if isinstance(codebook, Extraction) else codebook
         self._encoder: Encoder | None = self._choose_encoder(kind, encoder, image_size)
-        if isinstance(self.found, FeatureStore):
-            self.blocks = self.found.blocks
+        if isinstance(store := self.found, FeatureStore):
+            self.blocks, self.bits = store.blocks, int(bits or store.bits)
+            self._copy = Copy(store, self.out, self.bits) if self.bits != store.bits else None
             if not self._leader:
-                self._check_comparable(self.found)
+                self._check_comparable(store)
+            if self._copy:
+                check_output(
+                    out, store=stores.FORMAT.name, overwrite=overwrite, inputs=[store.path]
+                )
             return
         assert self._encoder
         self.blocks = self._encoder.blocks
+        self.bits = int(bits or followed or self._usual_bits())
         check_output(out, store=stores.FORMAT.name, overwrite=overwrite, inputs=[self.found.source])
         if self._codebook is None:
             known_rows(self.found.rows, self._withhold)
@@ -156,7 +174,7 @@ class Extraction:
     def plan(self, available: Resources) -> list[Plan]:
         """Return what is still to do."""
         if isinstance(self.found, FeatureStore):
-            return []
+            return [self._copy.plan()] if self._copy else []
         assert self._encoder
         with collecting_left_out():
             fitted = self._recall()
@@ -177,7 +195,7 @@ class Extraction:
             self._warn_of_leak(self._encoder, store.path)
             folder = store.settings.get("source", store.path)
             leave_out((f"{folder}/{name}" for name in store.names[~store.good]), "unreadable")
-            return store
+            return self._copy.write(overwrite=self._overwrite) if self._copy else store
         stores.claim_store(self.out)
         encoder = self._fit()
         self._warn_of_leak(encoder, self._codebook)
@@ -213,6 +231,14 @@ class Extraction:
             )
         return Scaling.unfitted(found.width)
 
+    def _usual_bits(self) -> int:
+        """Those of an earlier store of this kind, of the codebook's, or that suit the kind."""
+        if [name for name, *_ in store_attrs(self.out).get("blocks", ())] == [*self.blocks]:
+            return stores.bits_of(self.out)
+        if self._codebook is not None:
+            return stores.bits_of(Path(self._codebook))
+        return 4 if self.blocks.keys() <= {"fisher", "llc"} else 16
+
     def _check_comparable(self, store: FeatureStore) -> None:
         if self._codebook is not None:
             own, wanted = self._encoder, load_encoder(self._codebook)
@@ -237,8 +263,8 @@ class Extraction:
         mixed = self.found.take(mixing_order(self.found.rows, self._seed))
         if isinstance(mixed, ImageSet):
             is_own = self._codebook is None and self._encoder and self._encoder.sample_rows
-            return ImageWriter(mixed, self.out, borrows=not is_own)
-        return ArrayWriter(mixed, self.out)
+            return ImageWriter(mixed, self.out, self.bits, borrows=not is_own)
+        return ArrayWriter(mixed, self.out, self.bits)
 
     @cached_property
     def _known(self) -> np.ndarray:

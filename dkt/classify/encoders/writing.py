@@ -38,14 +38,16 @@ from dkt.io.image_sets import ImageSet
 from dkt.io.images import read_image
 from dkt.io.output import atomic_write, cache_folder, link_file, store_attrs
 from dkt.io.paths import can_read, is_url, stamp
-from dkt.learning.signatures import SIGNATURE, sign
+from dkt.learning.signatures import SIGNATURE, SKETCH, sign, sketch
 from dkt.runtime.checkpoint import Arrays, read_part, write_part
 from dkt.runtime.plan import Plan, seconds_of
 from dkt.runtime.stage import Stage, Unit
 from dkt.store import features as stores
+from dkt.store.bits import Packing
 from dkt.store.features import CHUNK_ROWS, FeatureStore, chunk_file, digest_of, write_chunk
 
 _BATCH_IMAGES, _BATCH_PIXELS = 32, 2**20
+_Chunk = tuple[Path, int, int]
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class _Reuse:
     Attributes
     ----------
     chunks
-        The file and checksum of each of their chunks, one store after another.
+        The file, checksum and bits of each of their chunks, one store after another.
     places
         (rows,): where each row is in those chunks, or -1 if it has to be made.
     whole
@@ -64,7 +66,7 @@ class _Reuse:
         The stores' records of each row, and why those of `places` that are not good are not.
     """
 
-    chunks: list[tuple[Path, int]]
+    chunks: list[_Chunk]
     places: np.ndarray
     whole: np.ndarray
     arrays: Arrays
@@ -72,15 +74,15 @@ class _Reuse:
 
 
 class Writer(ABC):
-    """Brings the store at `out` up to date with a set whose rows are mixed."""
+    """Brings the store at `out` up to date with a set whose rows are mixed, in so many `bits`."""
 
     name: ClassVar[str]
     noun: ClassVar[str]
     chunk_rows = CHUNK_ROWS
     signs = False
 
-    def __init__(self, found: Any, out: Path, *, borrows: bool = False) -> None:
-        self.found, self.out, self._borrows = found, out, borrows
+    def __init__(self, found: Any, out: Path, bits: int, *, borrows: bool = False) -> None:
+        self.found, self.out, self.bits, self._borrows = found, out, bits, borrows
 
     def plan(self, encoder: Encoder, *, is_fitted: bool) -> Plan:
         """Return what is left to do."""
@@ -93,7 +95,8 @@ class Writer(ABC):
                 if not (is_saved and chunk_file(draft, index).exists()):
                     count, tasks = count + int((reuse.places[rows] < 0).sum()), tasks + 1
         each = partial(self.seconds_a_row, encoder, is_fitted)
-        needs = self._needs(encoder, tasks, 2 * self.chunk_rows * encoder.width)
+        size = self.chunk_rows * stores.row_bytes(self.bits, encoder.blocks)
+        needs = self._needs(encoder, tasks, size)
         return Plan(self.name, count, self.noun, estimate=lambda: count and count * each(), **needs)
 
     def write(self, encoder: Encoder, settings: dict[str, Any], *, overwrite: bool) -> FeatureStore:
@@ -105,7 +108,7 @@ class Writer(ABC):
             return self._offer(store, encoder)
 
         rows, size = self.found.rows, self.chunk_rows
-        stores.begin_store(draft, rows, encoder.blocks, size, encoder.to_dataset())
+        stores.begin_store(draft, rows, encoder.blocks, size, encoder.to_dataset(), self.bits)
         with self._stage(encoder, draft) as stage, collecting_left_out() as left_out:
             for index in np.flatnonzero(reuse.whole).tolist():
                 link_file(chunk_file(out, index), chunk_file(draft, index))
@@ -113,12 +116,16 @@ class Writer(ABC):
             made = self._make(stage, encoder, draft, reuse)
         record_left_out(left_out)
 
-        signatures = made.pop("signatures", None)  # the store keeps them, so the record need not
+        likeness = made.pop("signatures", None), made.pop("sketches", None)  # not for the record
         record = self._record(stores.content_fingerprint(draft, made["good"]), encoder)
         checksums = [stores.stated_checksum(chunk_file(draft, i)) for i in range(len(self._chunks))]
-        arrays = made | {"keys": self.keys, "checksums": list(map(int.from_bytes, checksums))}
-        write_part(record, arrays | self._more_keys, left_out=[*reuse.left_out, *left_out])
-        stores.finish_store(draft, made["good"], made["digests"], settings, signatures)
+        arrays: dict[str, Any] = {**made} | {
+            "keys": self.keys,
+            "checksums": list(map(int.from_bytes, checksums)),
+        }
+        arrays |= {"bits": self.bits} | self._more_keys
+        write_part(record, arrays, left_out=[*reuse.left_out, *left_out])
+        stores.finish_store(draft, made["good"], made["digests"], settings, *likeness)
         keep = draft != out and not overwrite and self._replaces_another(encoder)
         store = stores.publish_store(draft, out, keep_earlier=keep)
         shutil.rmtree(stores.progress_folder(out) / "chunks", ignore_errors=True)
@@ -174,7 +181,7 @@ class Writer(ABC):
 
     def _stage(self, encoder: Encoder, draft: Path) -> Stage:
         folder, total = stores.progress_folder(draft) / "chunks", len(self.found.rows)
-        return Stage(self.name, folder, encoder.cache_key, noun=self.noun, total=total)
+        return Stage(self.name, folder, (encoder.cache_key, self.bits), noun=self.noun, total=total)
 
     def _record(self, content: str | None, encoder: Encoder) -> Path:
         key = fingerprint(code_version(), content, encoder.cache_key)
@@ -185,21 +192,26 @@ class Writer(ABC):
         size, places = self.chunk_rows, np.full(len(self.keys), -1)
         record = read_part(self._record(store_attrs(self.out).get("fingerprint"), encoder))
         nothing = _Reuse([], places, np.zeros(len(self._chunks), bool), {}, [])
-        if record is None:
+        if record is None or not self._can_copy(record.arrays):
             return nothing
         try:
             arrays = self._facts(self.out, record.arrays, verify)
         except InputError:
             return nothing
         keys, chunks = record.arrays["keys"], _chunks_of(self.out, record.arrays)
-        is_sound = [_is_sound(self.out, i, chunks, encoder, verify) for i in range(len(chunks))]
+        is_sound = [_is_sound(self.out, i, chunks, verify) for i in range(len(chunks))]
         places = find_keys(self.keys, keys, np.repeat(is_sound, size)[: len(keys)])
         left_out = self._left_out(places, record.arrays["good"], record.left_out)
         whole = [
             np.array_equal(keys[rows], self.keys[rows]) and is_sound[i] and places[rows].min() >= 0
             for i, rows in enumerate(self._chunks)
         ]
-        return _Reuse(chunks, places, np.array(whole), arrays, left_out)
+        is_alike = record.arrays["bits"] == self.bits
+        return _Reuse(chunks, places, np.array(whole) & is_alike, arrays, left_out)
+
+    def _can_copy(self, record: Arrays) -> bool:
+        """Whether a store's rows are what this one needs, or can be packed to that."""
+        return record["bits"] in (16, self.bits)
 
     def _facts(self, store: Path, record: Arrays, verify: bool) -> Arrays:
         """Return what goes with each row of a store. A plan needs no signatures."""
@@ -237,17 +249,16 @@ def _family(encoder: Encoder) -> str:
     return fingerprint(code_version(), encoder.cache_key)
 
 
-def _chunks_of(store: Path, record: Arrays) -> list[tuple[Path, int]]:
-    return [(chunk_file(store, i), each) for i, each in enumerate(record["checksums"].tolist())]
+def _chunks_of(store: Path, record: Arrays) -> list[_Chunk]:
+    checksums, bits = record["checksums"].tolist(), int(record["bits"])
+    return [(chunk_file(store, i), checksum, bits) for i, checksum in enumerate(checksums)]
 
 
-def _is_sound(
-    store: Path, index: int, chunks: list[tuple[Path, int]], encoder: Encoder, verify: bool
-) -> bool:
+def _is_sound(store: Path, index: int, chunks: list[_Chunk], verify: bool) -> bool:
     """Whether a chunk is the one that was recorded. To `verify` that, it is read."""
     with suppress(OSError, InputError):
         if verify:
-            stores.read_chunk(store, index, encoder.width)
+            stores.read_stored(store, index)
         return int.from_bytes(stores.stated_checksum(chunks[index][0])) == chunks[index][1]
     return False
 
@@ -294,18 +305,17 @@ class ImageWriter(Writer):
         reuse = super()._reuse(encoder, verify=verify)
         for path in self._lenders(encoder):
             with suppress(OSError, InputError):
-                if (reuse.places < 0).any() and (record := read_part(path)):
-                    self._borrow(reuse, path.parents[2], record.arrays, encoder, verify)
+                record = read_part(path) if (reuse.places < 0).any() else None
+                if record and self._can_copy(record.arrays):
+                    self._borrow(reuse, path.parents[2], record.arrays, verify)
         return reuse
 
-    def _borrow(
-        self, reuse: _Reuse, lender: Path, record: Arrays, encoder: Encoder, verify: bool
-    ) -> None:
+    def _borrow(self, reuse: _Reuse, lender: Path, record: Arrays, verify: bool) -> None:
         """Add to `reuse` the rows that it lacks, and that the store `lender` has."""
         rows, chunks = np.flatnonzero(reuse.places < 0), _chunks_of(lender, record)
         places = find_keys(self.both_keys["files"][rows], record["files"], record["good"])
         needed = np.unique(places[places >= 0] // self.chunk_rows).tolist()
-        if sound := [i for i in needed if _is_sound(lender, i, chunks, encoder, verify)]:
+        if sound := [i for i in needed if _is_sound(lender, i, chunks, verify)]:
             start = len(reuse.chunks) * self.chunk_rows
             for name, values in self._facts(lender, record, verify).items():
                 earlier = np.resize(reuse.arrays.get(name, values), (start, *values.shape[1:]))
@@ -351,7 +361,7 @@ class ImageWriter(Writer):
         for name, values in reuse.arrays.items():
             made[name][reuse.places >= 0] = values[reuse.places[reuse.places >= 0]]
         with encoder.placed(stage.folder) as placed:
-            for part in stage.map(partial(_write_images, placed, draft, count), units):
+            for part in stage.map(partial(_write_images, placed, draft, count, self.bits), units):
                 made["good"][part["rows"]], made["digests"][part["rows"]] = True, part["digests"]
                 made["signatures"][part["rows"]] = part["signatures"]
         if not made["good"].any():
@@ -359,13 +369,16 @@ class ImageWriter(Writer):
         return made
 
 
-def _write_images(encoder: ImageEncoder, draft: Path, count: int, items: Sequence[Item]) -> Arrays:
+def _write_images(
+    encoder: ImageEncoder, draft: Path, count: int, bits: int, items: Sequence[Item]
+) -> Arrays:
     index = items[0].row // CHUNK_ROWS
-    start, width = index * CHUNK_ROWS, encoder.width
-    chunk = np.zeros((min(CHUNK_ROWS, count - start), width), np.float16)
+    start, packing = index * CHUNK_ROWS, stores.packing_of(bits, encoder.blocks)
+    blank = stores.stored_rows(np.zeros((1, encoder.width)), packing)
+    chunk = blank.repeat(min(CHUNK_ROWS, count - start), axis=0)
     new = []
     for item in items:
-        if item.earlier and (copy := stores.read_row(*item.earlier, width)) is not None:
+        if item.earlier and (copy := _copy_of(*item.earlier, encoder, packing)) is not None:
             chunk[item.row - start] = copy
         else:
             new.append(item)
@@ -373,7 +386,7 @@ def _write_images(encoder: ImageEncoder, draft: Path, count: int, items: Sequenc
     files = {item.row: item.ref for item in items}
     with threadpool_limits(1, user_api="blas"):  # so that no bit depends on the threads
         for row, image, features in _encode(encoder, new):
-            chunk[row - start] = features
+            chunk[row - start] = stores.stored_rows(features[None], packing)
             rows.append(row)
             digests.append(digest_of(image))
             signatures.append(sign(image, files[row]))
@@ -383,6 +396,14 @@ def _write_images(encoder: ImageEncoder, draft: Path, count: int, items: Sequenc
         "digests": np.array(digests, np.uint64),
         "signatures": np.array(signatures, SIGNATURE)[:, None].view(np.uint8),
     }
+
+
+def _copy_of(
+    file: Path, checksum: int, bits: int, place: int, encoder: Encoder, packing: Packing | None
+) -> np.ndarray | None:
+    """Return an earlier row as it is to be stored. One that is packed already is left so."""
+    row = stores.read_row(file, checksum, place, stores.row_bytes(bits, encoder.blocks))
+    return row if row is None or bits < 16 else stores.stored_rows(row.view("<f2")[None], packing)
 
 
 def _encode(
@@ -412,8 +433,8 @@ class ArrayWriter(Writer):
     name, noun = "import", "rows"
     found: FeatureSet
 
-    def __init__(self, found: FeatureSet, out: Path) -> None:
-        super().__init__(found, out)
+    def __init__(self, found: FeatureSet, out: Path, bits: int) -> None:
+        super().__init__(found, out, bits)
         # Narrow rows go in longer chunks, which keeps the number of files and tasks down.
         self.chunk_rows = CHUNK_ROWS * int(np.clip(2**14 // found.width, 1, 16))
 
@@ -429,21 +450,22 @@ class ArrayWriter(Writer):
 
     def seconds_a_row(self, encoder: Encoder, is_fitted: bool) -> float:
         few = self.found.take(np.argsort(self.found.positions)[:CHUNK_ROWS])
-        seconds = seconds_of(lambda: ArrayWriter(few, self.out)._spill(encoder, io.BytesIO()))
-        return seconds / len(few.rows)
+        writer = partial(ArrayWriter, few, self.out, self.bits)
+        return seconds_of(lambda: writer()._spill(encoder, io.BytesIO())) / len(few.rows)
 
     def _needs(self, encoder: Encoder, chunks: int, chunk_bytes: int) -> dict[str, Any]:
-        scratch = 2 * len(self.found.rows) * encoder.width if chunks else 0
-        return {"tasks": 1, "disk": chunks * chunk_bytes, "scratch": scratch}
+        count = len(self.found.rows) if chunks else 0
+        disk = chunks * chunk_bytes + count * SKETCH.itemsize * (self.bits < 16)
+        return {"tasks": 1, "disk": disk, "scratch": count * chunk_bytes // self.chunk_rows}
 
     def _make(self, stage: Stage, encoder: Encoder, draft: Path, reuse: _Reuse) -> Arrays:
         with tempfile.TemporaryFile(dir=stage.folder) as scratch:
-            places = cache(partial(self._spill, encoder, scratch))
+            spilt = cache(partial(self._spill, encoder, scratch))
             for index, rows in self._unfinished(reuse):
-                copy = partial(self._copy, scratch, places, draft, index)
+                copy = partial(self._copy, scratch, spilt, encoder, draft, index)
                 count, files = len(self.keys[rows]), [chunk_file(draft, index)]
                 stage.step(self._identity(rows, reuse), copy, count=count, files=files)
-        return self._checked
+            return self._checked | ({"sketches": spilt()[1]} if self.bits < 16 else {})
 
     @cached_property
     def _checked(self) -> Arrays:
@@ -456,24 +478,30 @@ class ArrayWriter(Writer):
         check_mostly_finite(self.found, good)
         return {"good": good, "digests": digests}
 
-    def _spill(self, encoder: Encoder, file: IO[bytes]) -> np.ndarray:
-        """Write the scaled rows in the source's order, and return each one's place in the file."""
-        good = self._checked["good"]
+    def _spill(self, encoder: Encoder, file: IO[bytes]) -> tuple[np.ndarray, np.ndarray]:
+        """Write the scaled rows in the source's order, and return each one's place in the file.
+
+        Packing would hide that two rows are near, so their sketches from before are returned too.
+        """
+        good, packing = self._checked["good"], stores.packing_of(self.bits, encoder.blocks)
+        sketches = np.zeros((len(good) if packing else 0, 1), SKETCH)
         places, written = np.empty(len(good), int), 0
         for rows, slab in self.found.slabs():
             slab[~good[rows]] = 0
             scaled = encoder.encode(slab).astype(np.float16)
             scaled[~good[rows]] = 0
-            file.write(scaled.tobytes())
+            file.write(stores.stored_rows(scaled, packing).tobytes())
+            if packing:
+                sketches[rows, 0] = sketch(scaled)
             places[rows] = np.arange(written, written := written + len(rows))
-        return places
+        return places, sketches.view(np.uint8)
 
     def _copy(
-        self, file: IO[bytes], places: Callable[[], np.ndarray], draft: Path, index: int
+        self, file: IO[bytes], spilt: Callable[[], Any], encoder: Encoder, draft: Path, index: int
     ) -> Arrays:
-        data, width = bytearray(), self.found.width
-        for place in places()[self._chunks[index]].tolist():
-            file.seek(2 * width * place)
-            data += file.read(2 * width)
-        write_chunk(draft, index, np.frombuffer(data, np.float16).reshape(-1, width))
+        data, size = bytearray(), stores.row_bytes(self.bits, encoder.blocks)
+        for place in spilt()[0][self._chunks[index]].tolist():
+            file.seek(size * place)
+            data += file.read(size)
+        write_chunk(draft, index, np.frombuffer(data, np.uint8).reshape(-1, size))
         return {}

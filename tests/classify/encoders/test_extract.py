@@ -8,8 +8,10 @@ from dkt.classify.encoders import writing
 from dkt.classify.encoders.base import load_encoder
 from dkt.classify.encoders.codebook import Codebook
 from dkt.classify.encoders.extract import Extraction, extract_features
+from dkt.classify.relatives import relatives_of
 from dkt.core.errors import InputError
 from dkt.io.images import read_image
+from dkt.learning.signatures import SKETCH, sketch
 from dkt.runtime.workers import cluster_resources
 from dkt.store.features import FeatureStore, chunk_file
 from tests.io.photos import ANGLES, make_classes, save, stripes
@@ -47,6 +49,29 @@ def test_the_stored_format_keeps_its_meaning():
     assert encoder.fingerprint == store.encoder_fingerprint
     images = [read_image(FIXTURE.with_suffix("") / name) for name in store.names]
     np.testing.assert_allclose(encoder.encode(images), [*rows_by_name(store).values()], atol=2e-3)
+
+
+def test_the_packed_format_keeps_its_meaning():
+    store, whole = map(FeatureStore.open, (FIXTURE.with_name("features-v2.zarr"), FIXTURE))
+    assert (store.bits, store.blocks, store.classes) == (4, whole.blocks, whole.classes)
+    assert store.encoder_fingerprint == whole.encoder_fingerprint
+    wanted = whole.read_rows(every := np.arange(3))
+    sketches = store.sketches.view(SKETCH)[:, 0]
+    np.testing.assert_allclose(sketches["values"], sketch(wanted)["values"], atol=1e-6)
+    for rows in store.to_dask().compute(scheduler="sync"), store.read_rows(every):
+        assert np.linalg.norm(rows - wanted, axis=1).max() < 0.3  # of 1.41
+
+
+def test_relatives_among_packed_rows_are_found_as_before(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(60, 64))
+    rows[1] = rows[0] + 0.05 * rows[2]
+    whole, packed = (extract_features(rows, tmp_path / str(n), bits=n) for n in (16, 1))
+    wanted = relatives_of(whole, tmp_path / "a").links
+    assert len(wanted)
+    assert np.array_equal(relatives_of(packed, tmp_path / "b").links, wanted)
+    assert np.array_equal(
+        packed.read_packed(np.arange(60)), packed.packing.pack(whole.read_chunk(0))
+    )
 
 
 def test_the_default_features_tell_new_photos_apart(tmp_path):
@@ -142,11 +167,12 @@ def planned(source, out, **options):
     return Extraction(source, out, **options).plan(cluster_resources())
 
 
-def test_the_plan_is_true_and_writes_nothing(many, tmp_path):
-    (plan,) = planned(many, tmp_path, codebook=FIXTURE)
+@pytest.mark.parametrize("bits", [16, 4])
+def test_the_plan_is_true_and_writes_nothing(many, tmp_path, bits):
+    (plan,) = planned(many, tmp_path, codebook=FIXTURE, bits=bits)
     assert (plan.count, plan.noun) == (270, "images")
     assert not any(tmp_path.iterdir())
-    store = extract_features(many, tmp_path, codebook=FIXTURE)
+    store = extract_features(many, tmp_path, codebook=FIXTURE, bits=bits)
     disk = sum(chunk_file(tmp_path, index).stat().st_size for index in range(store.n_chunks))
     assert (plan.tasks, plan.disk) == (2, pytest.approx(disk, rel=0.01))
     assert planned(many, tmp_path, codebook=FIXTURE)[0].count == 0

@@ -81,8 +81,9 @@ def contents(store):
     return {file.relative_to(store.path): file.read_bytes() for file in files if file.is_file()}
 
 
-def test_a_store_grows_into_what_a_fresh_extraction_gives(photos, out, tmp_path, reads):
-    extract(photos, out)
+@pytest.mark.parametrize("bits", [16, 4])
+def test_a_store_grows_into_what_a_fresh_extraction_gives(photos, out, tmp_path, reads, bits):
+    extract(photos, out, bits=bits)
     save(photos / "level" / "new.png", stripes(1, 7))
     save(photos / "upright" / "1.png", stripes(0, 8))
     (photos / "diagonal" / "0.png").unlink()
@@ -90,8 +91,56 @@ def test_a_store_grows_into_what_a_fresh_extraction_gives(photos, out, tmp_path,
     assert to_do(photos, out) == {"features": 2}
     grown = extract(photos, out)
     assert sorted(reads) == ["1.png", "new.png"]
-    assert contents(grown) == contents(afresh(photos, tmp_path / "fresh"))
+    assert contents(grown) == contents(afresh(photos, tmp_path / "fresh", bits=bits))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["fresh", "out", "photos"]
+
+
+@pytest.mark.parametrize("place", ["out", "borrower"])
+@pytest.mark.parametrize(("old", "new", "encoded"), [(16, 4, 0), (2, 2, 0), (4, 2, 9), (4, 16, 9)])
+def test_no_row_is_rounded_twice(photos, out, tmp_path, reads, place, old, new, encoded):
+    extract(photos, out, bits=old)
+    reads.clear()
+    assert to_do(photos, tmp_path / place, bits=new) == {"features": encoded}
+    store = extract(photos, tmp_path / place, bits=new)
+    assert (store.bits, len(reads)) == (new, encoded)
+    assert contents(store) == contents(afresh(photos, tmp_path / "fresh", bits=new))
+
+
+def test_bits_are_those_of_the_earlier_store_or_the_codebook_or_the_kind(photos, out, reads):
+    store = extract(photos, out, codebook=None, bits=16)
+    assert (extract(photos, out, codebook=None), len(reads)) == (store, 9)
+    assert extract(photos, out, codebook=None, kind="llc").bits == 4
+    assert extract(photos, out.with_name("test"), codebook=out).bits == 4
+    assert extract(photos, out, codebook=None, kind="bow").bits == 16
+
+
+@pytest.mark.parametrize(("bits", "encoded"), [(None, 5), (16, 5), (4, 9)])
+def test_an_unfinished_store_resumes_only_in_its_own_bits(photos, out, reads, bits, encoded):
+    reads.fatal = 6
+    with pytest.raises(KeyboardInterrupt):
+        extract(photos, out, bits=16)
+    store = extract(photos, out, bits=bits)
+    assert len(reads) == 6 + encoded
+    assert contents(store) == contents(afresh(photos, out.with_name("fresh"), bits=bits))
+
+
+def test_a_store_is_packed_with_no_extraction_and_never_widened(photos, out, reads, caplog):
+    whole, small = extract(photos, out), out.with_name("small")
+    assert to_do(out, small, bits=4) == {"copy": 9}
+    store = extract(out, small, bits=4)
+    assert (len(reads), to_do(out, small, bits=4)) == (9, {"copy": 0})
+    assert store.fingerprint == afresh(photos, out.with_name("fresh"), bits=4).fingerprint
+    assert np.array_equal(store.signatures, whole.signatures)
+    assert extract(small, out.with_name("unused"), codebook=out) == store
+    assert extract(small, out.with_name("tiny"), bits=1).bits == 1
+    assert "rounded a second time" in caplog.text
+    for source, bits, message in (
+        (small, 16, "cannot be had"),
+        (out, 4, "holds the input"),
+        (out, 8, "not 8"),
+    ):
+        with pytest.raises(InputError, match=message):
+            extract(source, out, bits=bits)
 
 
 def test_a_store_grows_under_its_own_codebook(photos, out, reads):
