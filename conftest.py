@@ -4,6 +4,11 @@ import pytest
 
 import dkt.networks  # noqa: F401 (it turns off the libraries' telemetry before a test imports one)
 from dkt.io.output import cache_folder
+from tests.buckets import confine
+
+
+def pytest_configure():
+    confine()
 
 
 @pytest.fixture(scope="session", autouse=True)

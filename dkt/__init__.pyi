@@ -16,6 +16,7 @@ from .classify.sweeps import sweep_features as sweep_features
 from .classify.sweeps import sweep_images as sweep_images
 from .classify.train import train_classifier as train_classifier
 from .core.errors import InputError as InputError
+from .core.errors import ObjectStoreError as ObjectStoreError
 from .detect.evaluation import evaluate_detections as evaluate_detections
 from .detect.export import export_detector as export_detector
 from .detect.mentors.python import Mentor as Mentor

@@ -1,10 +1,14 @@
 import os
 import shutil
+import uuid
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from dkt.io.remote import locate
+from tests.buckets import Bucket, Minio
 
 settings.register_profile("dkt", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("dkt")
@@ -90,3 +94,40 @@ def browser(chromium):
     chromium.errors()
     yield chromium
     chromium.get("about:blank")
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    """A real S3 server. It is down within ``with minio.outage()``."""
+    require(shutil.which("minio"), "needs MinIO: conda-forge's minio-server")
+    server = Minio(tmp_path_factory.mktemp("minio"))
+    server.start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def gcs_emulator():
+    from gcp_storage_emulator.server import create_server
+
+    port = int(os.environ["STORAGE_EMULATOR_HOST"].rpartition(":")[2])
+    with create_server("127.0.0.1", port, in_memory=True):
+        yield
+
+
+def _new_bucket(scheme):
+    filesystem, name = locate(f"{scheme}://b{uuid.uuid4().hex}")
+    filesystem.mkdir(name)
+    return Bucket(f"{scheme}://{name}", filesystem)
+
+
+@pytest.fixture
+def s3(minio):
+    """An empty `Bucket`, which workers and commands that the tests start can reach too."""
+    return _new_bucket("s3")
+
+
+@pytest.fixture
+def gs(gcs_emulator):
+    """As `s3`."""
+    return _new_bucket("gs")

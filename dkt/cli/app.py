@@ -10,7 +10,7 @@ import typer
 from dkt import __version__
 from dkt.cli import classify, detect, detect_summary, review
 from dkt.cli.options import Tables, placed
-from dkt.core.errors import InputError
+from dkt.core.errors import InputError, ObjectStoreError
 
 if TYPE_CHECKING:
     from dkt.runtime.connect import Placement
@@ -73,6 +73,6 @@ def run() -> None:
     logger.setLevel(logging.INFO)
     try:
         app(prog_name="dkt")
-    except InputError as error:
+    except (InputError, ObjectStoreError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

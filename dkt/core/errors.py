@@ -33,6 +33,16 @@ class ReadError(InputError):
         self.source = source
 
 
+class ObjectStoreError(Exception):
+    """An object store cannot be reached, or refuses access. A rerun keeps the finished work.
+
+    It is no `InputError`, because no picture is at fault, and none may be left out for it.
+    """
+
+    def __init__(self, message: str) -> None:
+        super().__init__(hide_secrets(message))
+
+
 class LeftOut(NamedTuple):
     """A picture that takes no part.
 

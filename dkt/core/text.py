@@ -8,6 +8,7 @@ from difflib import get_close_matches
 _NOT_IN_FILE_NAMES = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|%]|^[.\- ]|[. ]$')
 _URL = re.compile(r"(?<![\w+.-])(?!git(?:hub)?://)[\w+.-]+://(?:(?!::[a-z])\S)+")  # org:repo@ref
 _LOGIN = re.compile(r"^(?:(https?://)[^/?]+|([^/]+//[^/:?]*:)(?!\d+/)[^?]+)(?=@)", re.IGNORECASE)
+_BUCKET = re.compile(r"(?i)^((?:s3a?|gc?s)://)((?:[^/:]*:.*|[^/]*)@)?([^?]*)")
 _PARAMETER = re.compile(r"(?<=[?&;#])([\w.-]+)=([^&;#'\"]+)")
 _SECRET_NAME = re.compile(r"(?i)auth|cred|hmac|jwt|key$|pass|pwd|secret|session|sig|token")
 _SHORTEST_TOKEN = 20
@@ -61,6 +62,9 @@ def hide_secrets(text: str) -> str:
         return f"{name}=***" if is_long or _SECRET_NAME.search(name) else match[0]
 
     def in_url(match: re.Match[str]) -> str:
+        if bucket := _BUCKET.match(match[0]):  # a key's id is hidden too, and & is a plain letter
+            query = _PARAMETER.sub(in_parameter, match[0][bucket.end() :])
+            return bucket[1] + ("***@" if bucket[2] else "") + bucket[3] + query
         return _PARAMETER.sub(in_parameter, _LOGIN.sub(r"\1\2***", match[0]))
 
     return _URL.sub(in_url, text) if "://" in text else text
