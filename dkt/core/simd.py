@@ -9,6 +9,7 @@ elements from the start of a C-contiguous array of any shape, and is not checked
 """
 
 import operator
+import platform
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +25,8 @@ intrinsic: Any = extending.intrinsic  # numba's stub hides that callers omit the
 FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 LANES = 8
 WIDE = 16 if "+avx512f" in FEATURES else LANES
+# Without an instruction for it, LLVM would call a routine that numba does not link.
+_CONVERTS_HALVES = "+f16c" in FEATURES or platform.machine().lower() in ("arm64", "aarch64")
 _INTEGER = ir.IntType(32)
 
 
@@ -67,6 +70,26 @@ def _pick(builder: Any, left: Any, right: Any, lanes: Any) -> Any:
     return builder.shuffle_vector(left, right, ir.VectorType(_INTEGER, len(lanes))(list(lanes)))
 
 
+def _from_halves(builder: Any, halves: Any) -> Any:
+    """Return the float32 values of a vector of float16, which is given as integers."""
+    lanes = halves.type.count
+    floats, integers = _floats(lanes), ir.VectorType(_INTEGER, lanes)
+    if _CONVERTS_HALVES:
+        return builder.fpext(builder.bitcast(halves, ir.VectorType(ir.HalfType(), lanes)), floats)
+
+    def each(number: int) -> Any:
+        return integers([number] * lanes)
+
+    bits = builder.sext(halves, integers)
+    size, sign = builder.and_(bits, each(0x7FFF)), builder.and_(bits, each(-(2**31)))
+    is_finite, is_subnormal = (builder.icmp_signed("<", size, each(n)) for n in (0x7C00, 0x400))
+    rebias = builder.select(is_finite, each((127 - 15) << 23), each((255 - 31) << 23))
+    normal = builder.add(builder.shl(size, each(13)), rebias)
+    subnormal = builder.fmul(builder.sitofp(size, floats), floats([2.0**-24] * lanes))
+    size = builder.select(is_subnormal, builder.bitcast(subnormal, integers), normal)
+    return builder.bitcast(builder.or_(size, sign), floats)
+
+
 def _makers(lanes: int) -> tuple[Any, Any, Any]:
     """Return the three functions that make a vector of so many lanes."""
     vector, floats = _Vector(lanes), _floats(lanes)
@@ -85,9 +108,9 @@ def _makers(lanes: int) -> tuple[Any, Any, Any]:
         """Return values of a float16 array, passed as its uint16 view, from `index` on."""
 
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            halves = ir.VectorType(ir.HalfType(), lanes)
+            halves = ir.VectorType(ir.IntType(16), lanes)
             values = builder.load(_address(context, builder, signature, args, halves), align=2)
-            return builder.fpext(values, floats)
+            return _from_halves(builder, values)
 
         return (vector(array, types.intp), emit) if _holds(array, types.uint16) else None
 

@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import resource
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
@@ -59,7 +58,10 @@ def _count_survivors(work: Callable[[list[Any]], Any], items: Sequence[Any], mem
 
 
 def _try_each() -> None:
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(ImportError):  # Windows, which dumps no core
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     marks = os.dup(1)
     os.dup2(2, 1)
     work, items = pickle.load(sys.stdin.buffer)

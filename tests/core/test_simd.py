@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numba
 import numpy as np
 import pytest
@@ -47,3 +51,26 @@ def test_four_totals_are_added_in_their_order(makers):
     rows, out = np.arange(4 * lanes, dtype="f4").reshape(4, lanes) ** 2, np.ones(6, "f4")
     add_row_totals(rows, out)
     assert out.tolist() == [1, *(1 + rows.sum(axis=1)), 1]
+
+
+@pytest.mark.parametrize("features", ["", "+avx,-f16c"])
+def test_every_half_is_converted_without_f16c(features):
+    code = """
+import numba, numpy as np
+from dkt.core import simd
+
+@numba.njit
+def convert(halves, out):
+    for start in range(0, len(out), simd.WIDE):
+        simd.store(out, start, simd.wide_load_half(halves, start))
+
+halves, out = np.arange(2**16).astype("u2"), np.empty(2**16, "f4")
+convert(halves, out)
+np.testing.assert_array_equal(out, halves.view("f2"))
+assert (np.signbit(out) == (halves >= 2**15)).all()
+"""
+    if features and "+avx" not in simd.FEATURES:
+        pytest.skip("needs AVX")
+    cpu = {"NUMBA_CPU_NAME": "sandybridge" if features else "generic"}
+    cpu["NUMBA_CPU_FEATURES"] = features
+    subprocess.run([sys.executable, "-c", code], env=os.environ | cpu, check=True)
