@@ -32,7 +32,7 @@ def write_classes(path: Path, datasets: Mapping[str, xr.Dataset], *, overwrite: 
             record_classes(path, [*datasets])
     for label, store in stores.items():
         write(store, groups={"": datasets[label]})
-    for stale in set(earlier) - set(stores.values()):
+    for stale in set(_class_stores(path)) - set(stores.values()):  # Car may have become car
         shutil.rmtree(stale) if overwrite else set_aside(stale, work=work_folder(path))
 
 

@@ -13,7 +13,7 @@ import json
 import logging
 import os
 import shutil
-import socket
+import unicodedata
 import uuid
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -21,9 +21,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import filelock
-
 from dkt.core.errors import InputError
+from dkt.io.late import arrives
+from dkt.io.locks import check_locks, holding
 from dkt.io.paths import Location, checksum, stamp
 
 logger = logging.getLogger(__name__)
@@ -65,7 +65,7 @@ def check_output(
     target = Path(out).resolve()
     for given in inputs:
         path = Path(given) if isinstance(given, str | os.PathLike) else None
-        if path and os.path.lexists(path) and path.resolve().is_relative_to(target):
+        if path and os.path.lexists(path) and _lies_in(path.resolve(), target):
             raise InputError(f"The output {out} is or holds the input {given}. Choose another.")
     if store is None:
         if (theirs := format_name(target)) or (target.is_dir() and target.suffix == ".csv"):
@@ -105,9 +105,10 @@ def format_name(path: Path) -> str | None:
 def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a draft, to be made as a file or a folder, which then takes the place of `path`."""
     draft, old = (path.with_name(f".{uuid.uuid4().hex}.{end}") for end in ("partial", "replaced"))
-    path.parent.mkdir(parents=True, exist_ok=True)
+    _make_folder(path.parent)
     try:
         yield draft
+        check_locks()
         if draft.is_dir() and path.is_dir():  # no portable call swaps two folders
             path.rename(old)
         draft.replace(path)
@@ -184,49 +185,42 @@ def claim(output: Path) -> Iterator[Path]:
 
 @contextmanager
 def locked(lock: Path, output: Path) -> Iterator[None]:
-    """Hold the file `lock` on behalf of `output`, and explain a full disk meanwhile.
-
-    The lock ends with its process however that dies, so it is never stale.
-    """
-    held, holder = filelock.FileLock(lock, blocking=False), lock.with_suffix(".holder")
+    """Hold the file `lock` on behalf of `output`, and explain a full disk meanwhile."""
+    is_held = False
     try:
-        lock.parent.mkdir(parents=True, exist_ok=True)
-        held.acquire()
-    except filelock.Timeout:
-        owner = "just started"
-        with suppress(OSError):
-            owner = holder.read_text(errors="replace") or owner
-        raise InputError(
-            f"Another run ({owner}) is writing {output}. "
-            "Wait for it to end, or choose another output."
-        ) from None
+        _make_folder(lock.parent)
+        with holding(lock, output):
+            is_held = True
+            yield
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise InputError(
+                f"The disk has no room for {output}: {error.strerror}. "
+                "Free some space and run the command again; finished work is kept."
+            ) from error
+        if is_held:
+            raise
         raise InputError(
             f"Cannot write {output}: {error.strerror} ({error.filename}). "
             "Choose another place for the output."
         ) from error
+
+
+def _make_folder(folder: Path) -> None:
     try:
-        holder.write_text(f"process {os.getpid()} on {socket.gethostname()}")
-        yield
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        folder.mkdir(parents=True, exist_ok=True)
+    except FileExistsError:  # a file, or else a folder that another host has just made
+        if not (arrives(folder) and folder.is_dir()):
             raise
-        raise InputError(
-            f"The disk has no room for {output}: {error.strerror}. "
-            "Free some space and run the command again; finished work is kept."
-        ) from error
-    finally:
-        holder.unlink(missing_ok=True)
-        lock.unlink(missing_ok=True)
-        held.release()
 
 
 def _publish(
     draft: Path, target: Path, overwrite: bool, editable: Collection[str], work: Path | None
 ) -> None:
-    home, old = target.parent, _read_record(target)
+    check_locks()
     files = (file for file in draft.rglob("*") if file.is_file())
     new = {str(file.relative_to(draft)): [_content(file)] for file in files}
+    home, old = target.parent, _respelt(_read_record(target), new, target.parent)
     if folders := {name for name in new if (home / name).is_dir()}:
         raise InputError(f"{home / min(folders)} is a folder. Choose another output.")
     if not overwrite and _predates_records(target, work):
@@ -250,14 +244,38 @@ def _publish(
     _write_record(target, new)
 
 
+def _lies_in(path: Path, place: Path) -> bool:
+    return any(_is_same(each, place) for each in (path, *path.parents))
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    """Whether two paths are equal, or spell one name on a file system that ignores case."""
+    with suppress(OSError):
+        return one == other or (_folded(one) == _folded(other) and one.samefile(other))
+    return False
+
+
+def _folded(path: str | Path) -> str:
+    return unicodedata.normalize("NFC", str(path)).casefold()
+
+
+def _respelt(record: _Record, names: Iterable[str], home: Path) -> _Record:
+    """Spell the recorded files as `names` do, where the file system ignores the difference."""
+    recorded, record = {_folded(name): name for name in record}, dict(record)
+    for name in set(names) - record.keys():
+        if (old := recorded.get(_folded(name))) in record and _is_same(home / old, home / name):
+            record[name] = record.pop(old)
+    return record
+
+
 def _is_empty(path: Path) -> bool:
     """A hidden file, such as .gitkeep or .DS_Store, does not fill a folder."""
     return path.is_dir() and all(p.name.startswith(".") and p.is_file() for p in path.iterdir())
 
 
-def _in_the_way(target: Path, names: Iterable[str]) -> set[str]:
+def _in_the_way(target: Path, names: Collection[str]) -> set[str]:
     """Return the recorded files that have been changed, and those of `names` that are not dkt's."""
-    record = _read_record(target)
+    record = _respelt(_read_record(target), names, target.parent)
     return {
         name
         for name in {*record, *names}

@@ -4,6 +4,7 @@ A part is an uncompressed ``.npz`` archive followed by its CRC-32. It also holds
 the files that the unit wrote itself, and the items that had to be left out.
 """
 
+import errno
 import io
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,6 +16,7 @@ import numpy as np
 
 from dkt.core.errors import InputError, LeftOut
 from dkt.io.late import patiently
+from dkt.io.locks import check_locks
 from dkt.io.output import atomic_write
 from dkt.io.paths import can_read, checksum
 
@@ -58,8 +60,10 @@ def read_part(path: Path, files: Sequence[Path] = ()) -> Part | None:
     try:
         content = path.read_bytes()
         checksums = list(map(checksum, files))
-    except FileNotFoundError:
-        return None
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ESTALE):  # the latter if another host replaced it
+            return None
+        raise
     body = memoryview(content)[:-_TRAILER_BYTES]
     if not body or _trailer(body) != content[-_TRAILER_BYTES:]:
         return None
@@ -77,13 +81,19 @@ def require_part(path: Path) -> Part:
 
     def read() -> Part:
         if (part := read_part(path)) is None:
-            raise InputError(
-                f"{path} was deleted or damaged during the run. "
-                "Run the command again, and it will be made anew."
-            )
+            raise lost(path)
         return part
 
+    check_locks()
     return patiently(path, read)
+
+
+def lost(path: Path) -> InputError:
+    """Return what to raise for a file that this run has made, and cannot read."""
+    return InputError(
+        f"{path} was deleted or damaged during the run. "
+        "Run the command again, and it will be made anew."
+    )
 
 
 class Parts(Sequence[Arrays]):

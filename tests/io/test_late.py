@@ -1,11 +1,20 @@
 import errno
 import time
+from pathlib import Path
 
+import numpy as np
 import pytest
+import xarray as xr
 
+from dkt.core.errors import InputError
+from dkt.detect.neural.tiles import Sizes, cut_tiles
 from dkt.io import late
 from dkt.io.late import arrives, is_shared, patiently
 from dkt.io.output import atomic_write
+from dkt.runtime.checkpoint import read_part, require_part, write_part
+from dkt.store.format import write_store
+from dkt.store.models import FORMAT, StoredWeights
+from tests.detect.neural.test_crops import white_boxes
 from tests.faults.hooks.late_files import Host
 
 
@@ -71,3 +80,47 @@ def test_a_link_leads_to_the_file_system_of_its_target(tmp_path):
     with Host(tmp_path / "nfs"):
         assert is_shared(tmp_path / "link" / "a")
         assert not is_shared(tmp_path / "a")
+
+
+def test_a_folder_that_another_host_has_made_is_written_in(tmp_path, host):
+    file = tmp_path / "chunks" / "5" / "0"
+    with host:
+        assert not file.exists()
+    file.parent.mkdir(parents=True)
+    with host:
+        write(file, "new")
+    assert file.read_text() == "new"
+
+
+def test_a_part_that_was_missed_is_not_called_damaged(tmp_path, host):
+    path = tmp_path / "a.part"
+    with host:
+        assert read_part(path) is None
+    write_part(path, {"x": [1, 2]})
+    with host:
+        assert read_part(path) is None
+        assert require_part(path).arrays["x"].tolist() == [1, 2]
+
+
+def test_weights_are_read_from_the_store_that_replaced_another(tmp_path, host):
+    for name, values in ("old", np.zeros((2, 3), "f4")), ("new", np.ones((2, 3), "f4")):
+        root = xr.Dataset({"weights": (("column", "feature"), values)}, attrs={"fingerprint": name})
+        write_store(tmp_path / "svms", FORMAT, {"": root})
+        with host:
+            ((weights, _),) = StoredWeights(tmp_path / "svms", name, np.zeros(2)).chunks()
+        assert (weights == values).all()
+
+
+def test_a_tile_is_waited_for_and_never_read_damaged(tmp_path, host):
+    examples = white_boxes(tmp_path, (300, 200), [[50, 50, 100, 120]])
+    (tile,) = cut_tiles(examples, Sizes.for_objects(examples).scale, tmp_path / "work")
+    pixels, content = tile.read(), (pack := Path(tile.pack)).read_bytes()
+    pack.write_bytes(content[:-9] + bytes(9))
+    with pytest.raises(InputError, match="deleted or damaged"):
+        tile.read()
+    pack.unlink()
+    with host:
+        assert not pack.exists()
+    pack.write_bytes(content)
+    with host:
+        assert (tile.read() == pixels).all()

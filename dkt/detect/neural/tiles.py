@@ -5,7 +5,9 @@ is held in memory.
 """
 
 import math
+import zlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -22,9 +24,10 @@ from dkt.core.keys import fingerprint
 from dkt.detect.neural.graph import MULTIPLE, TILE, WHOLE, Scale
 from dkt.detect.units import noun_for, picture_key, picture_units
 from dkt.io.annotations.box_set import BoxSet
+from dkt.io.late import patiently
 from dkt.io.output import atomic_write
 from dkt.io.pictures import Picture, decode, picture_size
-from dkt.runtime.checkpoint import Arrays
+from dkt.runtime.checkpoint import Arrays, lost
 from dkt.runtime.stage import Stage
 
 _SMALL, _SMALL_SIDE = 10, 32  # this percentile of the objects is brought to this many pixels
@@ -61,11 +64,22 @@ class Tile(NamedTuple):
     length: int
     zoom: float
     objects: Objects
+    checksum: int = 0
 
     def read(self) -> np.ndarray:
         """Return its RGB pixels."""
-        content = np.fromfile(self.pack, np.uint8, self.length, offset=self.start)
+        try:
+            content = self._content()
+        except InputError:  # perhaps another host has only just written it
+            content = patiently(Path(self.pack), self._content)
         return np.asarray(cv2.imdecode(content, cv2.IMREAD_COLOR_RGB))
+
+    def _content(self) -> np.ndarray:
+        with suppress(OSError, ValueError):
+            content = np.fromfile(self.pack, np.uint8, self.length, offset=self.start)
+            if zlib.crc32(content.data) == self.checksum:
+                return content
+        raise lost(Path(self.pack))
 
 
 class Sizes(NamedTuple):
@@ -141,12 +155,14 @@ def cut_tiles(examples: BoxSet, scale: Scale, folder: Path) -> list[Tile]:
             own = Objects(*(column[rows.get(places[key], [])] for column in every))
             own = own.within(part["kept"][n], part["corner"][n], part["size"][n])
             where = str(packs[key]), int(starts[n]), int(part["length"][n])
-            tiles.append(Tile(places[key], *where, float(part["zoom"][n]), own))
+            zoom, checksum = float(part["zoom"][n]), int(part["checksum"][n])
+            tiles.append(Tile(places[key], *where, zoom, own, checksum))
     return tiles
 
 
 def _cut(scale: Scale, packs: Mapping[str, Path], batch: Sequence[Picture]) -> Arrays:
-    columns: dict[str, list] = {n: [] for n in ("key", "kept", "corner", "size", "zoom", "length")}
+    names = "key", "kept", "corner", "size", "zoom", "length", "checksum"
+    columns: dict[str, list] = {name: [] for name in names}
     with atomic_write(packs[picture_key(batch[0])]) as draft, draft.open("wb") as pack:
         for picture, rgb, _ in decode(batch):
             sides = np.array(rgb.shape[1::-1])
@@ -158,9 +174,9 @@ def _cut(scale: Scale, packs: Mapping[str, Path], batch: Sequence[Picture]) -> A
             for x, y in product(*(_starts(length, side, overlap) for length in size)):
                 tile = cv2.cvtColor(pixels[y : y + side, x : x + side], cv2.COLOR_RGB2BGR)
                 _, content = cv2.imencode(".jpg", tile, [cv2.IMWRITE_JPEG_QUALITY, 94])
-                length = pack.write(content.tobytes())
+                written = pack.write(content.tobytes()), zlib.crc32(content.tobytes())
                 row = picture_key(picture), size / sides, (x, y), tile.shape[1::-1], zoom / kept
-                for column, value in zip(columns.values(), (*row, length), strict=True):
+                for column, value in zip(columns.values(), (*row, *written), strict=True):
                     column.append(value)
     return {name: np.array(column) for name, column in columns.items()}
 

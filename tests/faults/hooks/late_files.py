@@ -32,6 +32,7 @@ class Host:
         """`misled` is called with each path about which the host is told what is not so."""
         self.root, self.seconds, self.nocto, self.misled = str(root), seconds, nocto, misled
         self.folders = {}  # each with its time of expiry, and {name: [status, descriptor]}
+        self.inodes = {}
         self.lock = threading.RLock()
 
     def mount(self):
@@ -106,6 +107,9 @@ class Host:
         known, now = self.look_up(folder)[0], status_of(folder)
         if now is None or now.st_ino != known.st_ino:
             raise self.error(errno.ESTALE, path)
+        if self.inodes.get(folder) != now.st_ino:  # nothing is known about a new folder
+            self.inodes[folder] = now.st_ino
+            self.forget(folder)
         for each in [each for each, (end, _) in self.folders.items() if end < time.monotonic()]:
             self.forget(each)
         names = self.folders.setdefault(folder, (time.monotonic() + self.seconds, {}))[1]
