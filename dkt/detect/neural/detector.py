@@ -118,13 +118,18 @@ class NeuralDetector(Detector):
 
         @cache
         def run(graph: Graph, scale: Scale) -> list[np.ndarray]:
-            zoom = max(scale.zoom(frame_area or area), SMALLEST / (min_size or math.inf))
+            scale = scale.for_part(area / (frame_area or area))
+            if min_size:  # it tells the objects' size, so one zoom will do
+                needed = SMALLEST / min_size
+                is_coarse = needed > scale.zoom(area)
+                scale = Scale(needed, relative=False) if is_coarse else scale._replace(chip=0)
+            zoom = max(scale.zoom(area), scale.zoom(scale.chip or area))
             if area * zoom**2 > MOST_PIXELS:
                 raise InputError(
                     f"A {rgb.shape[1]} x {rgb.shape[0]} picture, scaled by {zoom:.1f}, "
                     f"passes the limit of {MOST_PIXELS:,} pixels. Raise the minimum size."
                 )
-            return graph.session(scale if zoom == scale.zoom(area) else Scale(zoom, False))(rgb)
+            return graph.session(scale)(rgb)
 
         def find(model: ClassModel) -> Detections:
             boxes, scores, numbers = run(model.graph, model.scale)
@@ -148,7 +153,8 @@ class NeuralDetector(Detector):
                     "threshold": model.threshold,
                     "number": model.number,
                     "classes": model.graph.classes,
-                    "scale": model.scale._asdict(),
+                    "scale": {"factor": model.scale.factor, "relative": model.scale.relative},
+                    "chip": model.scale.chip,
                     "area": model.area,
                     "training": dict(model.training),
                 },
@@ -165,5 +171,6 @@ def read(stores: Sequence[Path]) -> NeuralDetector:
         with reading(store):
             same = {n: attrs[n] for n in ("label", "number", "threshold", "area", "training")}
             graph = graph_of(arrays["onnx"].tobytes(), attrs["classes"])
-            models.append(ClassModel(graph=graph, scale=Scale(**attrs["scale"]), **same))
+            scale = Scale(**attrs["scale"], chip=attrs.get("chip", 0))
+            models.append(ClassModel(graph=graph, scale=scale, **same))
     return NeuralDetector(tuple(models))

@@ -4,6 +4,7 @@
 """
 
 import json
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ LOWEST_SCORE = 0.02
 SAME_OBJECT = 0.55  # the overlap from which the weaker of two boxes of a class is dropped
 
 _ALIASING = 0.5  # the zoom below which pixels are averaged, which takes longer
+_UNLIKE = 2.0  # the ratio of areas from which a picture is not like a chip
 _MARGIN = WHOLE / 2  # pixels of context around a tile
 _SLACK = 16.0  # by which a box's middle may lie outside its tile; suppression drops the repeat
 _MOST_BOXES = 1_000_000
@@ -29,14 +31,23 @@ _CORNERS = [1, 0, 1, 0]  # takes (rows, columns) to x1, y1, x2, y2
 
 
 class Scale(NamedTuple):
-    """How a picture is scaled: by `factor`, or if `relative` to a square of that side's area."""
+    """How a picture is scaled: by `factor`, or if `relative` to a square of that side's area.
+
+    If the training pictures may be chips of larger ones, `chip` is their area. A picture of another
+    size may then show more ground or finer detail, so it is also seen at a chip's zoom.
+    """
 
     factor: float
     relative: bool
+    chip: float = 0
 
     def zoom(self, area: Any) -> Any:
         """Return the factor for a picture of `area` square pixels."""
         return self.factor / area ** (self.relative / 2)
+
+    def for_part(self, share: float) -> "Scale":
+        """Return what scales a `share` of a picture's area as this scales the whole."""
+        return Scale(self.factor * share ** (self.relative / 2), self.relative, self.chip * share)
 
 
 def detector_graph(
@@ -49,26 +60,18 @@ def detector_graph(
     """
     op = _Nodes("picture")
     given = op.Cast(op.Shape("image", end=2), to=_FLOAT)
-    zoom = op.Div(float(scale.factor), op.Pow(op.ReduceProd(given), scale.relative / 2))
-    cells = op.Max(op.Round(op.Div(op.Mul(given, zoom), float(MULTIPLE))), 1.0)
-    sides = op.Mul(cells, float(MULTIPLE))
-    shape = op.Concat([1, 3], op.Cast(sides, to=_INTEGER), axis=0)
-    planes = op.Transpose(op.Unsqueeze("image", [0]), perm=[0, 3, 1, 2])
-    smooth, plain = (_resize_graph(planes, shape, antialias) for antialias in (1, 0))
-    planes = op.If(op.Less(zoom, _ALIASING), then_branch=smooth, else_branch=plain)
+    area = op.ReduceProd(given)
+    zoom = op.Div(float(scale.factor), op.Pow(area, scale.relative / 2))
+    if scale.chip:
+        is_unlike = op.Greater(op.Abs(op.Log(op.Div(area, float(scale.chip)))), math.log(_UNLIKE))
+        zooms = op.Concat(zoom, [float(scale.zoom(scale.chip))], axis=0)
+        each = _Nodes("zoom")
+        found = _scan(each, network, thresholds, given, each.Gather(zooms, "zoom number"))
+        count = op.Add(op.Cast(op.Squeeze(is_unlike), to=_INTEGER), 1)
+        corners, chances = _gathered(op, count, len(thresholds), each, found)
+    else:
+        corners, chances = _scan(op, network, thresholds, given, zoom)
 
-    counts = op.Ceil(op.Div(sides, float(TILE)))
-    core = op.Mul(op.Ceil(op.Div(cells, counts)), float(MULTIPLE))
-    corners, chances = op.Loop(
-        op.Cast(op.ReduceProd(counts, keepdims=0), to=_INTEGER),
-        True,
-        np.zeros((0, 4)),
-        np.zeros((0, len(thresholds))),
-        body=_tile_graph(network, thresholds, planes, op.Gather(counts, [1]), core),
-        outputs=2,
-    )
-
-    corners = op.Mul(corners, op.Gather(op.Div(given, sides), _CORNERS))
     corners = op.Min(op.Max(corners, 0.0), op.Gather(given, _CORNERS))
     by_class = op.Unsqueeze(op.Transpose(chances), [0])
     kept = op.NonMaxSuppression(
@@ -94,18 +97,57 @@ def detector_graph(
     return model.SerializeToString()
 
 
+def _scan(
+    op: "_Nodes", network: bytes, thresholds: Mapping[int, float], given: str, zoom: str
+) -> tuple[str, str]:
+    """Return the likely boxes at one `zoom`, in the `given` sides, and their scores by class."""
+    cells = op.Max(op.Round(op.Div(op.Mul(given, zoom), float(MULTIPLE))), 1.0)
+    sides = op.Mul(cells, float(MULTIPLE))
+    shape = op.Concat([1, 3], op.Cast(sides, to=_INTEGER), axis=0)
+    planes = op.Transpose(op.Unsqueeze("image", [0]), perm=[0, 3, 1, 2])
+    smooth, plain = (_resize_graph(planes, shape, antialias) for antialias in (1, 0))
+    planes = op.If(op.Less(zoom, _ALIASING), then_branch=smooth, else_branch=plain)
+
+    counts = op.Ceil(op.Div(sides, float(TILE)))
+    core = op.Mul(op.Ceil(op.Div(cells, counts)), float(MULTIPLE))
+    each, body = _Nodes("tile"), onnx.load_from_string(network).graph
+    found = _tile(each, body, thresholds, planes, op.Gather(counts, [1]), core)
+    count = op.Cast(op.ReduceProd(counts, keepdims=0), to=_INTEGER)
+    corners, chances = _gathered(op, count, len(thresholds), each, found, body.initializer)
+    return op.Mul(corners, op.Gather(op.Div(given, sides), _CORNERS)), chances
+
+
+def _gathered(
+    op: "_Nodes", count: str, classes: int, each: "_Nodes", found: Sequence[str], weights: Any = ()
+) -> list[str]:
+    """Run `each` `count` times, with the input ``PREFIX number``, and join what it has `found`."""
+    value, name = helper.make_tensor_value_info, each.prefix
+    inputs = [value(f"{name} number", _INTEGER, []), value(f"{name} going", TensorProto.BOOL, [])]
+    outputs = [each.named(f"{name} goes on", f"{name} going", TensorProto.BOOL, [])]
+    for what, new in zip((f"{name} corners", f"{name} chances"), found, strict=True):
+        inputs.append(value(f"{what} before", _FLOAT, [None, None]))
+        joined = each.Concat(f"{what} before", new, axis=0)
+        outputs.append(each.named(f"{what} after", joined, _FLOAT, [None, None]))
+    body = helper.make_graph(each.nodes, name, inputs, outputs, weights)
+    return op.Loop(count, True, np.zeros((0, 4)), np.zeros((0, classes)), body=body, outputs=2)
+
+
 def _resize_graph(planes: str, shape: str, antialias: int) -> onnx.GraphProto:
     op = _Nodes(name := f"resize {antialias}")
     resized = op.Resize(planes, "", "", shape, mode="linear", antialias=antialias)
     return helper.make_graph(op.nodes, name, [], [op.named(name, resized, TensorProto.UINT8, None)])
 
 
-def _tile_graph(
-    network: bytes, thresholds: Mapping[int, float], planes: str, columns: str, core: str
-) -> onnx.GraphProto:
-    """Return the loop's body, which adds the likely boxes whose middles lie in a tile's `core`."""
-    op, body = _Nodes("tile"), onnx.load_from_string(network).graph
-    number = op.Cast("number", to=_FLOAT)
+def _tile(
+    op: "_Nodes",
+    body: onnx.GraphProto,
+    thresholds: Mapping[int, float],
+    planes: str,
+    columns: str,
+    core: str,
+) -> list[str]:
+    """Return the likely boxes whose middles lie in a tile's `core`, and their scores by class."""
+    number = op.Cast("tile number", to=_FLOAT)
     place = op.Concat(op.Floor(op.Div(number, columns)), op.Mod(number, columns, fmod=1), axis=0)
     low = op.Mul(place, core)
     high = op.Add(low, core)
@@ -123,15 +165,7 @@ def _tile_graph(
     middles = op.Mul(op.Add(*(op.Gather(corners, yx, axis=1) for yx in ([1, 0], [3, 2]))), 0.5)
     outside = op.Max(op.Sub(low, middles), op.Sub(middles, high))
     is_own = op.Less(op.ReduceMax(outside, [1], keepdims=0), _SLACK)
-
-    value = helper.make_tensor_value_info
-    inputs = [value("number", _INTEGER, []), value("going", TensorProto.BOOL, [])]
-    outputs = [op.named("goes on", "going", TensorProto.BOOL, [])]
-    for name, new in {"corners": corners, "chances": chances}.items():
-        inputs.append(value(f"{name} before", _FLOAT, [None, None]))
-        joined = op.Concat(f"{name} before", op.Compress(new, is_own, axis=0), axis=0)
-        outputs.append(op.named(f"{name} after", joined, _FLOAT, [None, None]))
-    return helper.make_graph(op.nodes, "tile", inputs, outputs, body.initializer)
+    return [op.Compress(each, is_own, axis=0) for each in (corners, chances)]
 
 
 class _Nodes:

@@ -33,6 +33,8 @@ from dkt.runtime.stage import Stage
 _SMALL, _SMALL_SIDE = 10, 32  # this percentile of the objects is brought to this many pixels
 _LEAST_INPUT, _MOST_INPUT = 256, 896  # sides of a square; a 16:9 picture of the latter fits a tile
 _MOST_ZOOM = 2.0
+_ALIKE = 0.25  # the standard deviation of a class's log sizes, as seen from above
+_IN_A_CHIP = 1 / 3  # of its side, which the median object takes at most
 _CROP_SIDES = 256, 384
 _SAMPLE = 500  # pictures whose size is read
 _DETAIL = 1.3  # tiles keep this much more than the network's scale, for crops that enlarge
@@ -95,19 +97,22 @@ class Sizes(NamedTuple):
 
         Pictures are scaled to one area, whatever the camera. Those that need more than a tile are
         surveys, in which objects keep their size in pixels however far a picture extends. There the
-        small objects give up to half their size, so that tiles do not split the large ones.
+        small objects give up to half their size, so that tiles do not split the large ones. Chips
+        beside whole pictures are a survey too. Of chips alone that cannot be known: pictures of one
+        size pass for them if their objects are small, and those alike or the pictures square.
         """
         sure = examples.boxes[~examples.boxes["ignore"]]
         places, known = sure["picture"].unique(), {}
         for place in places[:: math.ceil(len(places) / _SAMPLE)]:
             try:
-                known[place] = math.prod(picture_size(examples.pictures[place]))
+                known[place] = picture_size(examples.pictures[place])
             except InputError as error:  # the picture is left out when it is cut
                 unreadable = error
         if not known:
             raise unreadable
         sure = sure[sure["picture"].isin(known)]
-        boxes, sides = sure[CORNERS].to_numpy(), np.sqrt(sure["picture"].map(known).to_numpy())
+        boxes, shapes = sure[CORNERS].to_numpy(), np.array([*map(known.get, sure["picture"])])
+        sides = np.sqrt(shapes.prod(axis=1))
         typical, roots = np.median(sides), np.sqrt(areas(boxes))
         lengths = (boxes[:, 2:] - boxes[:, :2]).max(axis=1)
 
@@ -115,12 +120,20 @@ class Sizes(NamedTuple):
             medians = pd.Series(sizes).groupby(sure["label"].to_numpy()).median()
             return min(np.percentile(sizes, _SMALL), medians.min())
 
+        def spread(sizes: np.ndarray) -> float:
+            logs = pd.Series(np.log(sizes))
+            return np.std(logs - logs.groupby(sure["label"].to_numpy()).transform("mean"))
+
         side = min(_SMALL_SIDE / small(roots / sides), _MOST_ZOOM * typical)
         scale = Scale(int(np.clip(round(side / 16) * 16, _LEAST_INPUT, _MOST_INPUT)), relative=True)
         wanted = _SMALL_SIDE / small(roots)
         zoom = min(np.clip(WHOLE / np.percentile(lengths, 98), wanted / 2, wanted), _MOST_ZOOM)
-        if min(side, zoom * typical) > _MOST_INPUT:
+        keep_pixels = spread(roots / sides) > max(_ALIKE, 1.5 * spread(roots))
+        if keep_pixels or min(side, zoom * typical) > _MOST_INPUT:
             scale = Scale(float(zoom), relative=False)
+        elif np.mean(sides == typical) > 0.5 and np.median(lengths) <= _IN_A_CHIP * typical:
+            is_square = np.mean(shapes[:, 0] == shapes[:, 1]) > 0.5
+            scale = scale._replace(chip=float(typical**2 * (is_square or spread(roots) < _ALIKE)))
         lengths = lengths * scale.zoom(sides**2)
         crop = MULTIPLE * math.ceil(np.percentile(lengths, 90) / MULTIPLE)
         return cls(scale, int(np.clip(crop, *_CROP_SIDES)), float(typical**2))

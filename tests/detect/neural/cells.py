@@ -2,9 +2,14 @@
 
 import numpy as np
 import onnx
+import pandas as pd
+from PIL import Image
 
+from dkt.core.boxes import CORNERS
 from dkt.detect.neural.detector import ClassModel, Graph, NeuralDetector
 from dkt.detect.neural.graph import Scale
+from dkt.io.annotations.box_set import BoxSet
+from dkt.io.pictures import list_pictures
 
 _BODY = """
 <ir_version: 8, opset_import: ["" : 18]>
@@ -47,3 +52,12 @@ def painted(shape, *cells, side=32):
     for row, column, colour in cells:
         rgb[row * side : (row + 1) * side, column * side : (column + 1) * side] = colour
     return rgb
+
+
+def white_boxes(folder, size, boxes):
+    rgb = np.zeros((*size[::-1], 3), np.uint8)
+    for x1, y1, x2, y2 in boxes:
+        rgb[y1:y2, x1:x2] = 255
+    Image.fromarray(rgb).save(folder / "scene.png")
+    table = pd.DataFrame(boxes, columns=CORNERS).assign(picture=0, label="patch")
+    return BoxSet(list_pictures(folder / "scene.png"), table, ("patch",))

@@ -1,26 +1,15 @@
 import itertools
 
 import numpy as np
-import pandas as pd
 import pytest
-from PIL import Image
 
-from dkt.core.boxes import CORNERS
 from dkt.detect.neural.crops import chances, crop
+from dkt.detect.neural.graph import Scale
 from dkt.detect.neural.held_out import hold_out, judge
 from dkt.detect.neural.tiles import Objects, Sizes, Tile, cut_tiles
-from dkt.io.annotations.box_set import BoxSet
-from dkt.io.pictures import list_pictures
+from dkt.io.annotations.box_set import BoxSet, concatenate
+from tests.detect.neural.cells import white_boxes
 from tests.detect.pictures import write_signs
-
-
-def white_boxes(folder, size, boxes):
-    rgb = np.zeros((*size[::-1], 3), np.uint8)
-    for x1, y1, x2, y2 in boxes:
-        rgb[y1:y2, x1:x2] = 255
-    Image.fromarray(rgb).save(folder / "scene.png")
-    table = pd.DataFrame(boxes, columns=CORNERS).assign(picture=0, label="patch")
-    return BoxSet(list_pictures(folder / "scene.png"), table, ("patch",))
 
 
 def tile_of(*classes, picture=0):
@@ -44,13 +33,36 @@ def test_the_scale_follows_the_small_objects(tmp_path, size, side, zoom, relativ
 
 def test_a_picture_is_not_tiled_if_that_would_split_its_large_objects(tmp_path):
     examples = white_boxes(tmp_path, (4000, 3000), [[0, 0, 80, 80]] * 5 + [[0, 0, 1500, 1000]] * 5)
-    assert Sizes.for_objects(examples).scale == (896, True)
+    assert Sizes.for_objects(examples).scale == Scale(896, True)
 
 
 def test_a_rare_class_of_small_objects_stays_in_reach(tmp_path):
     examples = white_boxes(tmp_path, (4000, 3000), [[0, 0, 20, 20]] + [[0, 0, 900, 900]] * 30)
     examples.boxes.loc[0, "label"] = "seal"
-    assert Sizes.for_objects(examples).scale == (0.8, False)
+    assert Sizes.for_objects(examples).scale == Scale(0.8, False)
+
+
+@pytest.mark.parametrize(
+    ("size", "sides", "are_chips"),
+    [
+        ((512, 512), [20, 40, 90], True),
+        ((400, 300), [30, 32, 36], True),
+        ((400, 300), [20, 40, 90], False),
+        ((512, 512), [200, 300, 400], False),
+    ],
+)
+def test_chips_are_told_from_whole_photos(tmp_path, size, sides, are_chips):
+    examples = white_boxes(tmp_path, size, [[0, 0, side, side] for side in sides])
+    assert Sizes.for_objects(examples).scale.chip == pytest.approx(are_chips * size[0] * size[1])
+
+
+@pytest.mark.parametrize(("side", "relative"), [(32, False), (256, True)])
+def test_a_survey_beside_its_chips_is_not_shrunk_but_a_finer_photo_is(tmp_path, side, relative):
+    (tmp_path / "large").mkdir()
+    chips = white_boxes(tmp_path, (256, 256), [[0, 0, 32, 32]] * 9)
+    large = white_boxes(tmp_path / "large", (2048, 2048), [[0, 0, side, side]] * 3)
+    scale = Sizes.for_objects(concatenate([chips, large])).scale
+    assert (scale.relative, side * scale.zoom(2048**2)) == (relative, 32)
 
 
 @pytest.mark.parametrize("size", [(700, 500), (2600, 1500)])

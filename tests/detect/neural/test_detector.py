@@ -14,8 +14,9 @@ from PIL import Image
 import dkt
 from dkt.core.errors import InputError
 from dkt.detect.neural.graph import Scale
+from dkt.detect.neural.tiles import Sizes
 from dkt.networks.run import start_session
-from tests.detect.neural.cells import GREEN, RED, cell_detector, painted
+from tests.detect.neural.cells import GREEN, RED, cell_detector, painted, white_boxes
 
 FIXTURE = Path(__file__).parents[2] / "fixtures" / "detector-neural-v1"
 SCENE = painted((128, 192), (0, 5, GREEN), (2, 1, RED))
@@ -47,6 +48,23 @@ def test_a_relative_scale_sees_a_scene_alike_at_any_resolution_and_in_a_region()
     large = SCENE.repeat(3, axis=0).repeat(3, axis=1)
     assert (detector.detect(large).boxes / 3).tolist() == BOXES
     assert (detector.detect(large, region=(96, 96, 288, 384)).boxes / 3).tolist() == BOXES[:1]
+
+
+def test_a_detector_of_chips_finds_their_objects_in_a_survey_and_at_a_finer_resolution(tmp_path):
+    (tmp_path / "chips").mkdir()
+    chips = white_boxes(tmp_path / "chips", (256, 256), [[32, 64, 64, 96]])
+    cell_detector(Sizes.for_objects(chips).scale).save(tmp_path / "model")
+    detector = dkt.load(tmp_path / "model")
+    exported = start_session(detector.to_onnx())
+    onnx.checker.check_model(detector.to_onnx(), full_check=True)
+    chip = painted((256, 256), (2, 1, RED))
+    survey = painted((1600, 2560), (2, 1, RED), (45, 70, GREEN))
+    for rgb, boxes in (chip, BOXES[:1]), (survey, [BOXES[0], [2240, 1440, 2272, 1472]]):
+        assert detector.detect(rgb).boxes.tolist() == exported(rgb)[0].tolist() == boxes
+    assert detector.detect(survey, region=(0, 0, 256, 256)).boxes.tolist() == BOXES[:1]
+    finer = chip.repeat(4, axis=0).repeat(4, axis=1)
+    assert [128, 256, 256, 384] in detector.detect(finer).boxes.tolist()
+    assert detector.detect(finer, min_size=100).boxes.tolist() == [[128, 256, 256, 384]]
 
 
 def test_a_minimum_size_sets_the_scale():
