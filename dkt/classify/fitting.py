@@ -29,7 +29,6 @@ from dkt.learning.calibration import blend, softmax
 from dkt.learning.heads import Head, even_sample, fit_head, one_hot, with_strangers
 from dkt.learning.pool import learn_from_pool
 from dkt.learning.rows import Rows, squares
-from dkt.runtime.workers import current_client
 from dkt.store.features import FeatureStore
 from dkt.store.format import write_store
 from dkt.store.models import FORMAT, StoredWeights
@@ -175,14 +174,14 @@ class HeadInputs:
 
     def head(self, index: np.ndarray | None = None) -> Head:
         """Fit it to the rows at `index`, by default every labelled one, and to the pool."""
-        index, client = self.labelled if index is None else index, current_client()
+        index = self.labelled if index is None else index
         labels = self.labels[index] if self.several is None else self.several[self.labels[index]]
-        given = Rows(self.examples.store, index, client), labels
+        given = Rows(self.examples.store, index, spread=True), labels
         classes, groups, seed = len(self.classes), self.examples.kin[index], self.seed
         if self.pool is None:
             return fit_head(*given, classes=classes, groups=groups, seed=seed)
         return learn_from_pool(
-            Rows(self.pool, np.flatnonzero(self.pool.good), client),
+            Rows(self.pool, np.flatnonzero(self.pool.good), spread=True),
             *(given if len(index) else (None, None)),
             classes=classes,
             answers=self.answers,

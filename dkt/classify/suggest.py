@@ -27,7 +27,7 @@ from dkt.learning.rows import Rows
 from dkt.learning.suggest import MOST, suggest
 from dkt.networks.specs import SHORT_NAMES
 from dkt.runtime.plan import Plan, run_step
-from dkt.runtime.workers import Resources, current_client
+from dkt.runtime.workers import Resources
 from dkt.store.features import CHUNK_ROWS, FeatureStore
 
 logger = logging.getLogger(__name__)
@@ -135,7 +135,7 @@ class Suggest:
             known = self.known.run()
             labelled = Rows(known, np.flatnonzero(known.good & (known.labels >= 0)))
             done |= np.isin(store.digests, known.digests[labelled.index])
-        pool = Rows(store, np.flatnonzero(store.good & ~done), current_client())
+        pool = Rows(store, np.flatnonzero(store.good & ~done), spread=True)
         if not len(pool):
             raise InputError(f"Every photo of {self.pool.source} is labelled already.")
         guide: dict[str, Any] = {"labelled": labelled} if len(labelled) else {}

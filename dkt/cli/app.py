@@ -9,8 +9,9 @@ import typer
 
 from dkt import __version__
 from dkt.cli import classify, detect, detect_summary, review
-from dkt.cli.options import Tables, placed
+from dkt.cli.options import PLACES, Tables, placed
 from dkt.core.errors import InputError, ObjectStoreError
+from dkt.runtime import guard
 
 if TYPE_CHECKING:
     from dkt.runtime.connect import Placement
@@ -71,6 +72,8 @@ def run() -> None:
     handler.setFormatter(_Formatter())
     logger.handlers, logger.propagate = [handler], False
     logger.setLevel(logging.INFO)
+    if not {word.partition("=")[0] for word in sys.argv} & set(PLACES):
+        guard.fork()
     try:
         app(prog_name="dkt")
     except (InputError, ObjectStoreError) as error:

@@ -34,6 +34,7 @@ def in_panel(panel: str, metavar: str | None, help: str, *names: str, **details:
     return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=panel, **details)
 
 
+PLACES = "--workers", "--worker-memory", "--cluster", "--scheduler"
 _where = functools.partial(in_panel, "Where the work runs")
 
 
@@ -41,7 +42,7 @@ def placement(
     *,
     workers: Annotated[
         int | None,
-        _where("N", "Worker processes on this machine; by default one a core.", min=1),
+        _where("N", "Worker processes here; by default one a core, for long work alone.", min=1),
     ] = None,
     worker_memory: Annotated[
         str | None, _where("SIZE", "Memory limit of each of those, such as 3GB.")

@@ -24,6 +24,7 @@ from dkt.cli.detect_options import (
     renames,
 )
 from dkt.cli.options import Seed, grouped, in_panel, path_or_url, placed
+from dkt.runtime.guard import without_echo
 
 if TYPE_CHECKING:
     from dkt.review.session import Session
@@ -109,7 +110,7 @@ def _serve(session: "Session", port: int, browser: bool) -> None:
     """Serve until the user ends the command, and then say what has come of it."""
     from dkt.review.server import ReviewPage
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, without_echo(signal.default_int_handler))
     with ReviewPage(session, port) as page, suppress(KeyboardInterrupt):
         print(f"Review: {page.url}")
         print(f"For this page on another machine, first run: {page.tunnel}")

@@ -9,11 +9,14 @@ import getpass
 import os
 import tempfile
 from collections.abc import Callable
-from functools import cache
+from contextlib import ExitStack, suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numba
+from filelock import FileLock
+from numba.core.compiler_lock import global_compiler_lock
 
 from dkt.core.keys import fingerprint
 
@@ -28,9 +31,21 @@ def kernel(function: Callable[..., Any]) -> Any:
     numba.config.CACHE_DIR = str(folder)  # type: ignore[attr-defined]
     try:
         compiler = numba.njit(nogil=True, cache=True, fastmath=_FASTMATH, error_model="numpy")
-        return compiler(function)
+        dispatcher: Any = compiler(function)
+        dispatcher.compile = partial(_compile_alone, dispatcher, folder)
+        return dispatcher
     finally:
         numba.config.CACHE_DIR = users_folder  # type: ignore[attr-defined]
+
+
+def _compile_alone(dispatcher: Any, folder: Path, signature: Any) -> Any:
+    """Compile or load a kernel, after any process that is compiling it, whose code then serves."""
+    function = dispatcher.py_func
+    lock = folder / f"{function.__module__}.{function.__name__}.lock"
+    with global_compiler_lock, ExitStack() as stack:
+        with suppress(OSError, NotImplementedError):  # where there are no locks, both compile
+            stack.enter_context(FileLock(lock, is_singleton=True))
+        return type(dispatcher).compile(dispatcher, signature)
 
 
 @cache

@@ -1,15 +1,13 @@
 """Rows of features, in an array or a store, that are read a piece at a time, here or on workers."""
 
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from dkt.store.features import CHUNK_ROWS, FeatureStore
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 HELD_VALUES = 2**25  # of a sample that is studied in memory
 _PIECE_VALUES = 2**22
@@ -19,16 +17,16 @@ _SKETCH = 2048
 class Rows:
     """The rows `index` of `data`. A *place* counts within `index`.
 
-    A `client` is used only for a store with more rows than one process holds.
+    With `spread`, a store with more rows than one process holds is read on all cores or workers.
     """
 
     def __init__(
         self,
         data: np.ndarray | FeatureStore,
         index: np.ndarray | None = None,
-        client: "Client | None" = None,
+        spread: bool = False,
     ) -> None:
-        self.data, self.client, self.width = data, client, data.shape[1]
+        self.data, self.spread, self.width = data, spread, data.shape[1]
         self.index = np.arange(data.shape[0]) if index is None else np.asarray(index)
 
     @classmethod
@@ -50,7 +48,7 @@ class Rows:
 
     def sketch(self, places: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Read the `sketch` of these places, however wide the rows are."""
-        some = Rows(self.data, self.index[places], self.client)
+        some = Rows(self.data, self.index[places], self.spread)
         return np.vstack([sketch(np.empty((0, self.width), "f4")), *some.map("sketch", sketch)])
 
     def map(self, name: str, function: Callable[..., Any], *columns: np.ndarray) -> Iterator[Any]:
@@ -61,19 +59,20 @@ class Rows:
             for start in range(0, len(self), step)
         ]
         work = partial(_apply, self.data, function)
-        if self.client is None or len(self) <= self.held or isinstance(self.data, np.ndarray):
+        if not self.spread or len(self) <= self.held or isinstance(self.data, np.ndarray):
             yield from map(work, pieces)
             return
         from dkt.runtime.dispatch import dispatch  # a stored model predicts without Dask
 
         early, turn = {}, 0
-        for number, result in dispatch(self.client, name, work, pieces):
-            if isinstance(result, Exception):
-                raise result
-            early[number] = result
-            while turn in early:
-                yield early.pop(turn)
-                turn += 1
+        with closing(dispatch(name, work, pieces)) as results:
+            for number, result in results:
+                if isinstance(result, Exception):
+                    raise result
+                early[number] = result
+                while turn in early:
+                    yield early.pop(turn)
+                    turn += 1
 
 
 def memory_needed(rows: int, width: int, classes: int) -> int:

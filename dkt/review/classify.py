@@ -35,7 +35,7 @@ from dkt.review.server import ReviewPage, close_page
 from dkt.review.session import Reply, Session
 from dkt.review.table import BLANK, LabelsTable, Photos, as_classes
 from dkt.runtime.plan import Plan, run_step
-from dkt.runtime.workers import Resources, current_client
+from dkt.runtime.workers import Resources
 from dkt.store.features import CHUNK_ROWS
 
 BATCH = 24
@@ -127,11 +127,11 @@ class ReviewPhotos:
         good = np.flatnonzero(store.good & [name in keys for name in store.names])
         if not len(good):
             raise InputError(f"No photo of {self.pool.source} can be read.")
-        parts, listed = [Rows(store, good, current_client())], [keys[n] for n in store.names[good]]
+        parts, listed = [Rows(store, good, spread=True)], [keys[n] for n in store.names[good]]
         digests = store.digests[good]
         if self.known:
             known = self.known.run()
-            parts.append(Rows(known, np.flatnonzero(known.good), current_client()))
+            parts.append(Rows(known, np.flatnonzero(known.good), spread=True))
             listed += known.names[known.good].tolist()
             digests = np.append(digests, known.digests[known.good])
         stored = partial(model_probabilities, model, model.predictor()) if model else None

@@ -13,25 +13,25 @@ from importlib import metadata
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import cv2
 from distributed import Client, KilledWorker, Worker, WorkerPlugin
 from distributed.utils import silence_logging_cmgr
-from threadpoolctl import threadpool_limits
 
 from dkt.core.errors import InputError, counting_left_out
 from dkt.io.output import claim
 from dkt.runtime.cluster_file import read_cluster_file
-from dkt.runtime.dashboard import PAGE, Gate, add_page
+from dkt.runtime.guard import ENDING_SIGNALS, leave
 from dkt.runtime.jobs import job_cluster
 from dkt.runtime.plan import Result, Step, check_resources, plan_table
+from dkt.runtime.threads import limited_libraries
 from dkt.runtime.workers import (
-    WORKER_ENVIRONMENT,
     Resources,
+    Standby,
     cluster_resources,
     live_workers,
     local_cluster,
     local_resources,
     memory_bytes,
+    standby,
 )
 
 logger = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ class Placement:
             raise InputError(f"{' and '.join(names)} each say where the work runs. Give only one.")
 
     def run(self, step: Step[Result], show: Callable[[Result], object]) -> None:
-        """Print a step's plan, or else start the workers, run it and `show` its result."""
+        """Print a step's plan, or else run it and `show` its result."""
         with self.tally, counting_left_out(), silence_logging_cmgr(logging.CRITICAL):
             available = _planned(self)
             plans = step.plan(available)
@@ -84,27 +84,40 @@ class Placement:
 
 @contextmanager
 def _connect(placement: Placement, output: Path) -> Iterator[None]:
-    """Lock `output`, and make a client current whose workers see it and the inputs."""
+    """Lock `output`, and make a client current whose workers see it and the inputs.
+
+    Where the user named no place, a local cluster is only put on standby.
+    """
     inputs = placement.inputs
     with ExitStack() as stack:
         stack.enter_context(_exit_on_signals())
         file = read_cluster_file(placement.cluster) if placement.cluster else None
         lock = stack.enter_context(claim(output))
+
+        def use(client: Client) -> None:
+            _announce_dashboard(client, ours=not placement.scheduler)
+            stack.enter_context(_losses_explained(client))
+
+        def start_here() -> None:
+            size = placement.local
+            use(stack.enter_context(local_cluster(size.workers, memory=size.memory)))
+
         if file:
             client = stack.enter_context(job_cluster(file, lock.parent))
             check_workers(client, inputs, lock)
             check_newcomers(client, inputs, lock)
+            use(client)
         elif placement.scheduler:
             client = stack.enter_context(_join(placement.scheduler))
             stack.enter_context(_losses_explained(client))
             check_workers(client, inputs, lock)
             stack.enter_context(single_threaded(client))
+            use(client)
+        elif placement.workers or placement.worker_memory:
+            start_here()
         else:
-            size = placement.local
-            client = stack.enter_context(local_cluster(size.workers, memory=size.memory))
-        _announce_dashboard(client, ours=not placement.scheduler)
-        with _losses_explained(client):
-            yield
+            stack.callback(standby.reset, standby.set(Standby(placement.local, start_here)))
+        yield
 
 
 def _planned(placement: Placement) -> Resources:
@@ -128,6 +141,8 @@ def _join(scheduler: str) -> Client:
 
 
 def _announce_dashboard(client: Client, *, ours: bool) -> None:
+    from dkt.runtime.dashboard import PAGE, Gate, add_page  # Bokeh takes half a second to import
+
     try:
         add_page(client)
     except ImportError as error:
@@ -165,14 +180,10 @@ def _answers(client: Client) -> bool:
 
 @contextmanager
 def _exit_on_signals() -> Iterator[None]:
-    """Unwind on SIGTERM and SIGHUP as on Ctrl-C, so that jobs are cancelled and locks released."""
-
-    def leave(number: int, frame: object) -> None:
-        raise SystemExit(128 + number)
-
+    """Unwind on SIGTERM and SIGHUP as on Ctrl-C."""
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGTERM, signal.SIGHUP):
+            for number in ENDING_SIGNALS:
                 if signal.getsignal(number) == signal.SIG_DFL:  # nohup ignores SIGHUP
                     stack.callback(signal.signal, number, signal.signal(number, leave))
         yield
@@ -238,20 +249,8 @@ class _Check(WorkerPlugin):
 
 class _SingleThreaded(WorkerPlugin):
     def setup(self, worker: Worker) -> None:
-        # Libraries that are yet to be loaded read the environment. Numba's kernels are serial, and
-        # it raises if its variable changes.
-        names = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-        self.environment = {name: os.environ.get(name) for name in names}
-        os.environ.update({name: WORKER_ENVIRONMENT[name] for name in names})
-        self.limits = threadpool_limits(1)
-        self.opencv_threads = cv2.getNumThreads()
-        cv2.setNumThreads(1)
+        self.limits = ExitStack()
+        self.limits.enter_context(limited_libraries())
 
     def teardown(self, worker: Worker) -> None:
-        cv2.setNumThreads(self.opencv_threads)
-        self.limits.restore_original_limits()
-        for name, value in self.environment.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+        self.limits.close()

@@ -1,10 +1,10 @@
-"""Running one function over many arguments as Dask bags, a bounded number at a time."""
+"""Running one function over many arguments, here or as Dask bags, a few at a time."""
 
 import re
 import time
 import uuid
 from collections.abc import Callable, Generator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cached_property, partial
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -14,24 +14,50 @@ import dask.bag
 from dask.typing import Graph
 from distributed import Client, Future, KilledWorker, WorkerPlugin, futures_of, get_worker
 
-from dkt.runtime.workers import POLL_SECONDS, live_workers
+from dkt.runtime import guard
+from dkt.runtime.threads import in_threads
+from dkt.runtime.workers import POLL_SECONDS, client_for, live_workers, standby
 
 TASKS_A_THREAD = 8
 FEWEST_TASKS = 64
+_FATAL_SHARE = 0.95  # of its memory, at which Dask kills a worker
 
 LARGE_GRAPHS = {"distributed.admin.large-graph-warning-threshold": "1GB"}
 """Dask's settings for graphs that carry a bounded amount of data, such as text, on purpose."""
 
 
 def dispatch(
-    client: Client, name: str, function: Callable[[Any], Any], arguments: Sequence[Any]
+    name: str, function: Callable[[Any], Any], arguments: Sequence[Any]
 ) -> Generator[tuple[int, Any], None, None]:
     """Yield each argument's index and ``function(argument)``, in the order of finishing.
 
     The result is a `KilledWorker` where Dask gave up on a task because its workers kept dying.
+    While a cluster is on standby the work begins in threads, and moves there if it proves long.
+    With no cluster at all, it runs in the calling thread.
+    """
+    done = 0
+    if arguments and (ready := standby.get()) and not guard.needs_workers:
+        cores, memory = ready.size.workers, ready.size.workers * ready.size.memory
+        results = in_threads(function, arguments, cores, ready.repays)
+        with guard.running_tasks(int(_FATAL_SHARE * memory)), closing(results):
+            for result in results:
+                done += 1
+                yield result
+    if not (rest := arguments[done:]):
+        return
+    if (client := client_for()) is None:
+        yield from enumerate(map(function, rest), done)
+        return
+    with closing(_on_workers(client, name, function, rest)) as results:
+        yield from ((done + index, result) for index, result in results)
 
-    The function, with the codebook or model inside it, reaches each present and later worker once,
-    as a plugin. Tasks therefore have no dependency that would draw them all to one place.
+
+def _on_workers(
+    client: Client, name: str, function: Callable[[Any], Any], arguments: Sequence[Any]
+) -> Generator[tuple[int, Any], None, None]:
+    """The function, with its codebook or model, reaches each present and later worker once.
+
+    As it is a plugin, tasks have no dependency that would draw them all to one place.
     """
     token = f"dkt-{uuid.uuid4().hex}"
     label = re.sub(r"[\W_]+", "_", name)

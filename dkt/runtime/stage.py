@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from distributed import Client, KilledWorker
+from distributed import KilledWorker
 
 from dkt.core.errors import InputError, LeftOut, collecting_left_out, record_left_out
 from dkt.core.keys import code_version, fingerprint
@@ -19,7 +19,7 @@ from dkt.runtime.checkpoint import Arrays, Part, Parts, read_part, require_part,
 from dkt.runtime.dispatch import dispatch
 from dkt.runtime.isolation import MOST_CRASHES, find_crashes
 from dkt.runtime.progress import Progress
-from dkt.runtime.workers import WorkerLost, cluster_resources, current_client
+from dkt.runtime.workers import WorkerLost, cluster_resources
 
 logger = logging.getLogger(__name__)
 
@@ -220,17 +220,11 @@ class Stage:
 
     def _run(self, work: Work, jobs: list[_Job]) -> Generator[_Job, None, None]:
         """Commit `jobs`, and yield each as it finishes."""
-        client = current_client()
-        if client is None or not jobs:
-            for job in jobs:
-                _commit(work, job)
-                yield job
-            return
         for attempt in range(UNIT_ATTEMPTS):
             if attempt:
-                jobs = self._isolate(client, work, jobs)
+                jobs = self._isolate(work, jobs)
             suspects = []
-            with closing(dispatch(client, self.name, partial(_commit, work), jobs)) as results:
+            with closing(dispatch(self.name, partial(_commit, work), jobs)) as results:
                 for index, result in results:
                     if isinstance(result, KilledWorker):
                         suspects.append(jobs[index])
@@ -240,11 +234,11 @@ class Stage:
                 return
         raise self._workers_keep_dying(jobs[0].unit.name)
 
-    def _isolate(self, client: Client, work: Work, jobs: list[_Job]) -> list[_Job]:
+    def _isolate(self, work: Work, jobs: list[_Job]) -> list[_Job]:
         """Return `jobs` with the items that crash marked."""
         logger.warning("%s: workers died, so the items they had are tried one by one.", self.name)
         find = partial(find_crashes, work, cluster_resources().memory)
-        found = dict(dispatch(client, f"isolate {self.name}", find, [j.unit.items for j in jobs]))
+        found = dict(dispatch(f"isolate {self.name}", find, [j.unit.items for j in jobs]))
         jobs = [
             job if isinstance(found[i], KilledWorker) else replace(job, crashes=found[i])
             for i, job in enumerate(jobs)

@@ -1,12 +1,14 @@
 """Workers: the settings that they need, starting them here, and noticing their loss."""
 
 import logging
+import math
 import signal
 import time
 import warnings
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from multiprocessing import resource_tracker
 from typing import Any
@@ -24,6 +26,8 @@ logger = logging.getLogger(__name__)
 POLL_SECONDS = 1.0
 WANTED_CORES = "dkt-wanted-cores"  # a key of the scheduler's metadata
 WORKER_BYTES = 300 * 2**20  # a worker with dkt's libraries loaded, before any data
+START_SECONDS = 10.0  # the most that it costs to start a local cluster and warm its workers
+LONG_SECONDS = 60.0  # longer work always gets workers, and with them a dashboard
 
 
 class WorkerLost(Exception):
@@ -37,6 +41,21 @@ class Resources:
     workers: int
     threads: int
     memory: int
+
+
+@dataclass(frozen=True)
+class Standby:
+    """A local cluster of the given `size`, which `start` makes current once work repays that."""
+
+    size: Resources
+    start: Callable[[], object]
+
+    def repays(self, here: float, processor: float) -> bool:
+        """Whether work of so many seconds `here`, and of `processor` time, should have workers."""
+        return here > min(LONG_SECONDS, START_SECONDS + processor / self.size.workers)
+
+
+standby: ContextVar[Standby | None] = ContextVar("standby", default=None)
 
 
 def memory_bytes(option: str, size: object) -> int:
@@ -63,6 +82,17 @@ def current_client() -> Client | None:
         return None
 
 
+def client_for(seconds: float = math.inf) -> Client | None:
+    """Return the current client, for work that takes `seconds` on the one core it has without.
+
+    A cluster on standby is started if it would save more than it costs, and by default.
+    """
+    if (ready := standby.get()) and ready.repays(seconds, seconds):
+        standby.set(None)
+        ready.start()
+    return current_client()
+
+
 def live_workers(client: Client) -> dict[str, dict[str, Any]]:
     """Return Dask's description of each worker by address, waiting until there is one."""
     announced = False
@@ -76,8 +106,9 @@ def live_workers(client: Client) -> dict[str, dict[str, Any]]:
 
 def cluster_resources() -> Resources:
     """Return what the current cluster offers, going by its smallest worker, or this process."""
-    client = current_client()
-    if client is None:
+    if ready := standby.get():
+        return ready.size
+    if (client := current_client()) is None:
         return Resources(1, 1, MEMORY_LIMIT)
     workers = live_workers(client).values()
     return Resources(
@@ -90,7 +121,7 @@ def cluster_resources() -> Resources:
 @contextmanager
 def wanting(workers: int) -> Iterator[None]:
     """Ask an elastic cluster for `workers`, where work makes only a task for each that it has."""
-    if (client := current_client()) is None:
+    if (client := client_for()) is None:
         yield
         return
     client.set_metadata(WANTED_CORES, workers * cluster_resources().threads)
@@ -184,6 +215,9 @@ def local_cluster(workers: int | None = None, *, memory: int | None = None) -> I
 @contextmanager
 def _deaf_to_ctrl_c() -> Iterator[None]:
     """Keep Ctrl-C from the threads and workers that the body starts. The driver ends them."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
     resource_tracker.ensure_running()  # its start would lift the block
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:

@@ -16,6 +16,6 @@ def test_workers_give_the_pieces_of_a_store_in_order(tmp_path, monkeypatch, clie
     for index, chunk in enumerate(np.split(values, 3)):
         write_chunk(path, index, chunk)
     store = finish_store(path, np.ones(3000, bool), np.arange(3000, dtype="u8"), {})
-    pieces = list(Rows(store, np.arange(1, 3000, 2), client).map("squares", squares))
+    pieces = list(Rows(store, np.arange(1, 3000, 2), spread=True).map("squares", squares))
     assert len(pieces) == 6
     np.testing.assert_allclose(np.concatenate(pieces), squares(values[1::2].astype("f4")), 1e-6)

@@ -22,11 +22,11 @@ from dkt.classify.svm.rows import (
     epoch_order,
     split_rows,
 )
-from dkt.classify.svm.wavefront import Budget, Round, round_rows, sweep, sweep_here
+from dkt.classify.svm.wavefront import ROUND_SECONDS, Budget, Round, round_rows, sweep, sweep_here
 from dkt.core.errors import InputError
 from dkt.core.keys import fingerprint
 from dkt.runtime.stage import Stage
-from dkt.runtime.workers import cluster_resources, current_client
+from dkt.runtime.workers import Resources, client_for, cluster_resources, current_client
 
 CHECKPOINTS_KEPT = 2
 
@@ -236,6 +236,9 @@ def _next_round(work: Pass, state: State) -> Round:
     """Cut the rest of the epoch into equal rounds of a few minutes at most, and take the first."""
     labels = work.training.labels
     pairs = work.columns.pairs(np.bincount(labels, minlength=work.columns.targets.shape[1] - 1))
+    if not isinstance(work.training.rows, ArrayRows):
+        alone = round_rows(work.layout, pairs, work.replicas, Resources(1, 1, 0))
+        client_for(ROUND_SECONDS * (work.epochs - state.epoch) * work.steps / alone)
     left = work.steps - state.step
     rounds = math.ceil(left / round_rows(work.layout, pairs, work.replicas, cluster_resources()))
     stop = state.step + BATCH * math.ceil(left / rounds / BATCH)

@@ -23,6 +23,7 @@ from dkt.detect.model import Detections, Detector
 from dkt.detect.options import Scan
 from dkt.detect.thresholds import Threshold, cross_validate, neutral, share_showing
 from dkt.detect.units import (
+    identity_of,
     noun_for,
     picture_key,
     picture_of,
@@ -35,7 +36,7 @@ from dkt.io.paths import stamp
 from dkt.io.pictures import Picture, decode, picture_size
 from dkt.runtime.checkpoint import Arrays, read_part
 from dkt.runtime.plan import Plan, seconds_of
-from dkt.runtime.stage import Stage
+from dkt.runtime.stage import Stage, Unit
 
 logger = logging.getLogger(__name__)
 
@@ -336,11 +337,11 @@ def _timed(
         seconds = seconds_of(lambda: [models[0].find(models, frame, scan) for frame in frames])
         return {"milliseconds": np.array(1000 * seconds / max(1, len(frames)))}
 
-    units = picture_units(pictures[:: math.ceil(len(pictures) / 4)])
+    few = pictures[:: math.ceil(len(pictures) / 4)]  # in one unit, so no other thread is timed
     place = _folder_of(models, scan, folder) / "times"
     with Stage("time", place, None, noun=noun_for(pictures)) as stage:
-        times = [part["milliseconds"] for part in stage.map(measure, units)]
-    return float(np.average(times, weights=[len(unit.items) for unit in units]))
+        (part,) = stage.map(measure, [Unit(str(few[0]), few, identity_of(few))])
+    return float(part["milliseconds"])
 
 
 def _predict_batch(models: Sequence[ModelSource], scan: Scan, batch: Sequence[Picture]) -> Arrays:

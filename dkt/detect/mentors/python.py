@@ -26,6 +26,7 @@ from dkt.detect.model import Detections
 from dkt.detect.options import Scan
 from dkt.io.annotations.box_set import BoxSet
 from dkt.io.pictures import Picture
+from dkt.runtime.workers import client_for
 
 T = TypeVar("T")
 
@@ -83,6 +84,11 @@ class PythonMentor(ModelSource):
 
     def cache_key(self, scan: Scan) -> object:
         return self.digest
+
+    @classmethod
+    def predict(cls, job: Prediction) -> list[BoxSet]:
+        client_for()  # a user's code may hold the GIL, or be unfit for threads
+        return super().predict(job)
 
     @classmethod
     def find(cls, models: Sequence[Self], frame: np.ndarray, scan: Scan) -> list[Detections]:

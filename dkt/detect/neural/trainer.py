@@ -321,11 +321,8 @@ def _on_workers(
     name: str, work: Callable[[Any], Any], shares: Sequence[Any]
 ) -> Iterator[tuple[int, Any]]:
     """Yield the number and the result of each share, in any order."""
-    if (client := current_client()) is None:
-        yield from enumerate(map(work, shares))
-        return
     try:
-        with closing(dispatch(client, name, work, shares)) as results:
+        with closing(dispatch(name, work, shares)) as results:
             for index, result in results:
                 if isinstance(result, KilledWorker):
                     raise result
