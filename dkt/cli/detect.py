@@ -313,7 +313,8 @@ def suggest(
 ) -> None:
     """Export the pictures that are most worth your boxes, with a model's guesses to correct."""
     from dkt.detect.mentors.stored import EXPORTED_SCORES
-    from dkt.detect.suggest import TABLE, Suggest
+    from dkt.detect.steering import TABLE
+    from dkt.detect.suggest import Suggest
 
     step = Suggest(
         pool,

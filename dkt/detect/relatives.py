@@ -8,11 +8,12 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from dkt.core.errors import InputError, leave_out_unreadable
 from dkt.detect.units import noun_for, picture_key, resumed_units
 from dkt.io.paths import is_folder, open_binary
-from dkt.io.pictures import Picture, decode, list_pictures, moment_of
+from dkt.io.pictures import Picture, decode, list_pictures, match_pictures, moment_of
 from dkt.learning.relatives import Relatives, find_copies, find_relatives
 from dkt.learning.signatures import SIGNATURE, sign, sign_file
 from dkt.runtime.checkpoint import Arrays
@@ -79,6 +80,23 @@ def among_frames(pictures: Sequence[Picture], test: Sequence[Picture], margin: i
         ranges[key] = range(min(frames) - extra, max(frames) + extra + 1)
     moments = map(moment_of, pictures)
     return np.array([bool(m and m[1] in ranges.get(identify(m[0]), ())) for m in moments], bool)
+
+
+def beside_stills(pictures: Sequence[Picture], test: Sequence[Picture], margin: int) -> np.ndarray:
+    """Return bool (pictures,): the frames within `margin` of one that a test photo is named after.
+
+    The margin narrows where it would take over a quarter of a clip.
+    """
+    stills, beside = [p for p in test if p.frame is None], np.zeros(len(pictures), bool)
+    table = pd.DataFrame(
+        [(picture.source, picture.frame) for picture in pictures], columns=["clip", "frame"]
+    )
+    is_twin = table.index.isin(match_pictures(stills, pictures, by_number=False))
+    for _, frames in table.dropna().groupby("clip")["frame"]:
+        if len(twins := frames[is_twin[frames.index]]):
+            reach = min(margin, np.ptp(frames) / len(twins) / 8)
+            beside[frames.index] = np.any([abs(frames - twin) <= reach for twin in twins], axis=0)
+    return beside
 
 
 def _sign(batch: Sequence[Picture]) -> Arrays:

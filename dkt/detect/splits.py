@@ -16,8 +16,8 @@ import pandas as pd
 from dkt.core.errors import InputError
 from dkt.core.keys import fingerprint
 from dkt.core.text import fold, some
-from dkt.detect.relatives import among_frames, copies_of, relatives_of, signatures_of
-from dkt.io.annotations.box_set import BoxSet, concatenate
+from dkt.detect.relatives import among_frames, beside_stills, copies_of, relatives_of, signatures_of
+from dkt.io.annotations.box_set import BLIND, STEERED, BoxSet, concatenate
 from dkt.io.paths import Location
 from dkt.io.pictures import Picture, moment_of, without_suffix
 from dkt.io.tables import read_table
@@ -34,8 +34,13 @@ GAP = -1
 _PARTS = 5  # of which one is held out
 _LONG = 1.5  # times a fold's share, from which a clip is cut
 _MOST = 0.75  # of a class or a pool, from which a run of related photos is cut
+_MOST_TAKEN = 0.6  # of the labelled pictures, by the blind ones and their relatives
 _MARGIN = 12  # frames on each side of a cut in a clip, which are left out
 _BURST = 30  # the most pictures of the pool that one test picture takes with it
+_UNFAIR = (
+    "A model chose {:,} of the {:,} test pictures or guessed their boxes, so the figures do not "
+    "hold for the pool, least of all that model's. Label others without --model, as --test."
+)
 _TOO_FEW = "Nothing can be held out of one picture, burst or group. Give more, or --test."
 
 
@@ -81,6 +86,7 @@ def split_study(
 ) -> Split:
     """Return the split that a study runs on, in which nothing gives the test pictures away."""
     is_own, has_labels = test is None, bool(labelled.pictures)
+    steering = (labelled if test is None else test).steering
     labelled = _of_classes(labelled, classes) if is_own and has_labels else labelled
     ours, pools = (_Side.of(each, folder) for each in (labelled.pictures, pool))
     if test is not None:
@@ -89,10 +95,10 @@ def split_study(
         record.count_related(ours.relatives(labelled.bursts), "labelled pictures")
     elif has_labels:
         relatives = ours.relatives(labelled.bursts)
-        held = hold_out(labelled, groups, seed, relatives)
+        held, tied = _hold_out_fairly(labelled, groups, seed, relatives, steering)
         logger.info("There is no --test, so %d labelled pictures are held out.", held.sum())
         test = labelled.take(np.flatnonzero(held))
-        ours, tested = ours.cut(held, relatives, record, "labelled pictures")
+        ours, tested = ours.cut(held, relatives, record, "labelled pictures", tied)
     else:
         relatives = pools.relatives({})
         held = hold_out_pool(pool, groups, relatives)
@@ -104,9 +110,14 @@ def split_study(
         pools, tested = pools.cut(held, relatives, record, "pool's pictures")
         test = _unlabelled(tested.pictures)
 
+    if steered := sum(steering.get(picture.source) == STEERED for picture in test.pictures):
+        record.caution(_UNFAIR.format(steered, len(test.pictures)))
+    elif STEERED in steering.values() and is_own:
+        record.sentences.append("No model chose the test pictures, or guessed their boxes.")
     reasons = {}
     if has_labels or not is_own:
         reasons = pools.giving_away(tested, _MARGIN * is_own)
+        reasons[BESIDE_TEST] |= beside_stills(pools.pictures, test.pictures, _MARGIN)
         for name in classes:
             if test.of_class(name, required=False).boxes["ignore"].all():
                 logger.warning("There is no %s to test on, among: %s.", name, some(test.classes))
@@ -243,13 +254,18 @@ class _Side(NamedTuple):
         return (shared | relatives.bordering(is_test))[:count]
 
     def cut(
-        self, held: np.ndarray, relatives: Relatives, record: SplitRecord, noun: str
+        self,
+        held: np.ndarray,
+        relatives: Relatives,
+        record: SplitRecord,
+        noun: str,
+        tied: np.ndarray | bool = False,
     ) -> tuple["_Side", "_Side"]:
-        """Return the rest and the `held`. Where a run is cut, what lies at the cut is left out."""
+        """Return the rest and the `held`, without the `tied` and what lies at the cut of a run."""
         record.count_related(relatives, noun)
         rest, test = self.take(~held), self.take(held)
         masks = rest.giving_away(test, _MARGIN)
-        masks[BESIDE_TEST] |= relatives.bordering(held)[~held]
+        masks[BESIDE_TEST] |= (relatives.bordering(held) | tied)[~held]
         parted = np.isin(relatives.groups, relatives.groups[held])[~held]
         if parted.any():
             record.sentences.append(
@@ -266,6 +282,29 @@ class _Side(NamedTuple):
             record.leave_out([p.place for p in compress(self.pictures, mask & kept)], noun, reason)
             kept &= ~mask
         return self.take(kept)
+
+
+def _hold_out_fairly(
+    boxes: BoxSet, groups: Groups, seed: int, relatives: Relatives, steering: Mapping[str, str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return masks of what to test on, and of what is tied to that and so cannot train.
+
+    Steered pictures give way to the blind, as far as each class stays on both sides.
+    """
+    usual, count = hold_out(boxes, groups, seed, relatives), len(boxes.pictures)
+    marks = np.array([steering.get(picture.source, "") for picture in boxes.pictures])
+    kin, real = np.zeros(count, int), boxes.boxes[~boxes.boxes["ignore"]]
+    if STEERED in marks:
+        members = _members(boxes.pictures, groups, relatives, np.full((count, 1), 1 / count))
+        for number, (places, _) in enumerate(members):
+            kin[places] = number
+        fair = usual & (marks != STEERED)
+        for held in fair | (marks == BLIND), fair:
+            taken = np.isin(kin, kin[held])
+            sides = (real["label"][side[real["picture"]]].nunique() for side in (held, ~taken))
+            if min(sides) == real["label"].nunique() and taken.mean() <= _MOST_TAKEN:
+                return held, taken & ~held
+    return usual, np.zeros(count, bool)
 
 
 def _folds(

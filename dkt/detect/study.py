@@ -35,6 +35,7 @@ from dkt.detect.options import (
 from dkt.detect.pool import Budget, Pool, evenly, weakly_labelled
 from dkt.detect.results import measure, write_results
 from dkt.detect.splits import Split, split_by_name, split_study
+from dkt.detect.steering import with_steering
 from dkt.detect.teaching import ask_mentors, self_train, train_apprentices
 from dkt.detect.train import NO_BOXES
 from dkt.io.annotations.box_set import BoxSet
@@ -372,7 +373,7 @@ def _labels(option: str, source: Boxes) -> BoxSet:
     """Of an export for review, only the corrected pictures are labels."""
     labels = read_boxes(source)
     if not (review := read_review(labels)):
-        return as_labels(labels)
+        return with_steering(as_labels(labels))
     remedy = f"If you have checked every picture, delete the folder {EXPORTED_SCORES} inside it."
     if not review.corrected.pictures:
         raise InputError(

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from dkt.detect.options import Names, Scan, Texts, check_choice, listed, one_or_
 from dkt.detect.pool import Pool, evenly
 from dkt.detect.predict import FOR_REVIEW, Finder, write_for_review
 from dkt.detect.relatives import signatures_of
+from dkt.detect.steering import FOR_TESTING, TABLE
 from dkt.detect.thresholds import is_sure, neutral
 from dkt.detect.units import noun_for, stable_batches
 from dkt.io.annotations.box_set import BoxSet
@@ -33,13 +35,12 @@ from dkt.runtime.workers import Resources
 
 logger = logging.getLogger(__name__)
 
-TABLE = "suggestions.csv"
-
 _MOST = 20_000  # pictures
 _CANDIDATES = 5  # for each picture wanted
 _FEWEST_IF_COSTLY, _FEWEST_IF_FAST, _MOST_CANDIDATES = 100, 2000, 2000
 _MARGIN = 0.25  # of an SVM's score, which makes as much difference as 1 in the log odds
 _DOUBTS_COUNTED = 5  # of a picture, so that clutter does not outweigh all else
+_BLIND, _FEWEST_WITH_BLIND = 5, 10  # one picture in so many is for testing, of at least so many
 _NO_DOUBT, _UNSURE = 0.2, 0.5
 
 
@@ -105,13 +106,20 @@ class Ranking:
             raise InputError("Every picture of the pool is labelled, a copy of one, or unreadable.")
         found, reasons = BoxSet(chosen, pd.DataFrame(), self.classes), {}
         if self.finder:
-            shown = set(chosen)
+            total = min(self.count, len(chosen))
+            blind = chosen[: total // _BLIND * (total >= _FEWEST_WITH_BLIND)]
+            shown = set(chosen[len(blind) :])
+            seen.update(blind)
             found = self.finder.find([picture for picture in pool if picture in shown])
             doubt, why = _doubt(found)
             reasons = dict(zip(found.pictures, why, strict=True))
             weights = dict(zip(found.pictures, doubt, strict=True)) | dict.fromkeys(seen, 0.0)
             among = [picture for picture in pictures if picture in weights]
-            chosen = choose(among, self.count, weights=np.array([weights[p] for p in among]))
+            chosen = choose(among, total - len(blind), weights=np.array([*map(weights.get, among)]))
+            for turn, picture in enumerate(blind, 1):
+                chosen.insert(turn * _BLIND - 1, picture)
+                reasons[picture] = FOR_TESTING
+            found = replace(found, pictures=[*found.pictures, *blind])
             places = {picture: place for place, picture in enumerate(found.pictures)}
             found = found.take(places[picture] for picture in chosen)
         if len(chosen) < self.count:
@@ -206,6 +214,7 @@ def suggest_boxes(
     ----------
     model
         Anything that can be a mentor. It guesses the boxes, and steers the choice to its doubts.
+        Of ten pictures or more, every fifth is kept from it, for a study to test on.
     labelled
         One or more sets that have their boxes. Their pictures and copies of them are not offered.
     out_format

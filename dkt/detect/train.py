@@ -29,6 +29,7 @@ from dkt.detect.mentors.stored import (
 from dkt.detect.model import Detector
 from dkt.detect.options import DetectOptions, Names, Preset, Scan, one_or_more, resolve_classes
 from dkt.detect.splits import apart_from
+from dkt.detect.steering import without_blind
 from dkt.io.annotations.box_set import BoxSet, concatenate
 from dkt.io.output import store_attrs, work_folder
 from dkt.io.paths import Location
@@ -219,7 +220,7 @@ def _labels_and_detections(
                 *(len(review.corrected.pictures), len(review.unchanged.pictures)),
             )
             labels.append(review.corrected)
-            scored.append(review.unchanged)
+            scored.append(without_blind(review.unchanged))
             frames |= review.frames
         elif boxes.boxes["score"].notna().any() or (boxes.store and boxes.boxes.empty):
             scored.append(boxes)

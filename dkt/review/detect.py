@@ -18,8 +18,9 @@ from dkt.detect.mentors.stored import Boxes, read_boxes
 from dkt.detect.model import load_detector
 from dkt.detect.options import Names, Texts, one_or_more
 from dkt.detect.pool import Pool
-from dkt.detect.suggest import Ranking
-from dkt.io.annotations.box_set import BoxSet
+from dkt.detect.steering import FOR_TESTING
+from dkt.detect.suggest import Ranking, Suggestions
+from dkt.io.annotations.box_set import BLIND, STEERED
 from dkt.io.output import work_folder
 from dkt.io.paths import Location
 from dkt.io.pictures import EVERY_FRAME, picture_size
@@ -117,15 +118,15 @@ class ReviewFrames:
         seen = [p for p in pictures if p not in file.keys or file.keys[p] in file.states]
         ranking.labelled = [*ranking.labelled, *seen]
         try:
-            guesses = ranking.run().guesses
+            lined_up = ranking.run()
         except InputError as error:
             if not any(map(file.knows, file.states)):
                 raise
             file.notices.append(f"No new frame is lined up. {error}")
             return FrameSession(self, file, None)
         if not ranking.classes:
-            file.declared += guesses.listed_classes
-        return FrameSession(self, file, guesses)
+            file.declared += lined_up.guesses.listed_classes
+        return FrameSession(self, file, lined_up)
 
 
 class FrameSession(Session):
@@ -138,9 +139,13 @@ class FrameSession(Session):
     actions = (*Session.actions, "frame", "edit")
     file: CocoFile
 
-    def __init__(self, step: ReviewFrames, file: CocoFile, guesses: BoxSet | None) -> None:
+    def __init__(self, step: ReviewFrames, file: CocoFile, lined_up: Suggestions | None) -> None:
         self.step, self.file = step, file
-        self.guesses = {file.keys[p]: rows for p, rows in (guesses.by_picture() if guesses else ())}
+        guesses = lined_up.guesses.by_picture() if lined_up else ()
+        self.guesses = {file.keys[picture]: rows for picture, rows in guesses}
+        reasons = zip(self.guesses, lined_up.reasons if lined_up else (), strict=True)
+        steering = {key: BLIND if reason == FOR_TESTING else STEERED for key, reason in reasons}
+        self.steering = steering if step.ranking.finder else {}
         self.keys = [*filter(file.knows, file.states), *self.guesses]
 
     def open(self) -> None:
@@ -163,6 +168,8 @@ class FrameSession(Session):
             state, (width, height) = self._state(key), picture_size(self.file.pool[key])
         except InputError as error:
             return {"frame": frame | {"status": "new", "boxes": [], "fault": str(error)}}
+        if state["image"].get("dkt_steering") == BLIND:
+            frame["note"] = FOR_TESTING
         boxes = [
             {"id": name, "decision": box["record"].get("dkt_decision", "")}
             | {field: box[field] for field in ("label", "corners", "ignore")}
@@ -257,6 +264,8 @@ class FrameSession(Session):
             corners = clip(rows[CORNERS].to_numpy(), *picture_size(self.file.pool[key]))
             guesses = enumerate(zip(rows["label"], corners, strict=True))
             boxes = [_new_box(f"guess{n}", label, own, "guess") for n, (label, own) in guesses]
+            if key in self.steering:
+                state = state | {"image": state["image"] | {"dkt_steering": self.steering[key]}}
         names = self.file.spellings(box["label"] for box in boxes)
         return state | {"boxes": [box | {"label": names[box["label"]]} for box in boxes]}
 

@@ -101,6 +101,17 @@ def test_the_next_training_has_the_earlier_labels_and_replaces_nothing(
         dkt.predict_boxes(guesses, pool, "new.json")
 
 
+def test_every_fifth_frame_has_no_guesses_and_the_file_says_which(serve, tmp_path):
+    (pool, guesses), out = scenes(tmp_path, 10), tmp_path / "labels.json"
+    tab = serve(pool, out, classes="fox", model=guesses)
+    frames = frames_of(tab).values()
+    assert [("note" in f, not f["boxes"]) for f in frames] == [(n % 5 == 4,) * 2 for n in range(10)]
+    for frame in frames:
+        tab.edit(frame, remove=[box["id"] for box in frame["boxes"]], status="reviewed")
+    steering = {Path(source).name: how for source, how in dkt.read_boxes(out).steering.items()}
+    assert steering == {f["name"]: "blind" if "note" in f else "steered" for f in frames}
+
+
 def test_a_slow_model_is_not_waited_for_over_a_long_line_of_frames(tmp_path):
     pool, guesses = scenes(tmp_path, 1)
     for model, asked, count in (

@@ -18,6 +18,7 @@ from dkt.detect.mentors.python import Mentor, from_callable, from_module
 from dkt.detect.mentors.release5 import read_release5
 from dkt.detect.mentors.stored import StoredBoxes, read_boxes
 from dkt.detect.model import Detector, load_detector
+from dkt.detect.steering import without_blind
 from dkt.io.annotations.box_set import BoxSet
 from dkt.io.paths import absolute, is_url
 from dkt.networks.specs import find_spec
@@ -130,7 +131,8 @@ def _open(
         return sources_of(read_release5(path), renames, name=name, address=absolute(name))
     if is_detector(path):
         return sources_of(load_detector(path), renames, name=name, address=absolute(name))
-    return [StoredBoxes(name=name, found=read_boxes(name, need_images=False, **reading))]
+    found = read_boxes(name, need_images=False, **reading)
+    return [StoredBoxes(name=name, found=without_blind(found))]
 
 
 def _serving(opened: Sequence[BoxSource], wanted: Sequence[str], *, named: bool) -> list[BoxSource]:

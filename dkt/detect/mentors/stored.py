@@ -14,6 +14,7 @@ from dkt.core.errors import InputError
 from dkt.core.text import fold
 from dkt.detect.mentors.base import BoxSource, Prediction
 from dkt.detect.options import Scan
+from dkt.detect.steering import in_export, with_steering
 from dkt.detect.thresholds import is_sure
 from dkt.io.annotations import formats
 from dkt.io.annotations.box_set import BoxSet, concatenate
@@ -235,12 +236,11 @@ def write_scores(found: BoxSet, settings: Mapping[str, Any], draft: Path, export
 
 def read_review(labels: BoxSet) -> Review | None:
     """Tell what has been corrected, if the pictures of `labels` lie in an export of dkt's."""
-    folders = dict.fromkeys(picture.source.rpartition("/")[0] for picture in labels.pictures)
-    homes = (home for folder in folders for home in Path(folder).parents[:2])
-    store = next((path for home in homes if (path := home / EXPORTED_SCORES).exists()), None)
+    store = in_export(labels, EXPORTED_SCORES)
     if store is None or labels.boxes["score"].notna().any():
         return None
     found = read_detections(store)
+    labels = with_steering(labels, guessed=not found.boxes.empty)
     places = {picture.name: place for place, picture in enumerate(found.pictures)}
     shown = is_sure(found) & (areas(found.boxes[CORNERS].to_numpy().round()) > 0)
     exported = [rows for _, rows in found.where(shown).by_picture()]

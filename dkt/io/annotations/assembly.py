@@ -255,7 +255,9 @@ def _boxes(
     bursts = {p.source: entry.burst for p in pictures for entry in kept[p] if entry.burst}
     table = _one_spelling(_for_every_class(table, labels.declared))
     declared = tuple(dict.fromkeys(map(tidy, labels.declared)))
-    return BoxSet(pictures, table, declared, labels.nameless, None, labels.thresholds, bursts)
+    steering = {p.source: entry.steering for p in pictures for entry in kept[p] if entry.steering}
+    stated = labels.thresholds, bursts, steering
+    return BoxSet(pictures, table, declared, labels.nameless, None, *stated)
 
 
 def _has_box(mark: Mark, boxes: Iterable[Box]) -> bool:

@@ -19,6 +19,7 @@ COLUMNS = {
     "ignore": bool,
     "crowd": bool,
 }
+STEERED, BLIND = "steered", "blind"
 _DEFAULTS = {"score": np.nan, "ignore": False, "crowd": False}
 
 
@@ -45,6 +46,9 @@ class BoxSet:
         The operating threshold of each class, if a file of detections states it.
     bursts
         A name for the burst of each photo, by its source, if the file groups them.
+    steering
+        By a photo's source: "steered" if a model chose it for labelling or guessed its boxes, and
+        "blind" if it was offered beside such photos, to test on.
 
     Examples
     --------
@@ -68,6 +72,7 @@ class BoxSet:
     store: str | None = None
     thresholds: Mapping[str, float] = field(default_factory=dict)
     bursts: Mapping[str, str] = field(default_factory=dict)
+    steering: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         absent = {name: value for name, value in _DEFAULTS.items() if name not in self.boxes}

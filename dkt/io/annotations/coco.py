@@ -7,11 +7,12 @@ import json
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from dkt.core.errors import InputError
 from dkt.core.text import fold
-from dkt.io.annotations.box_set import BoxSet
+from dkt.io.annotations.box_set import STEERED, BoxSet
 from dkt.io.annotations.records import (
     NO_OBJECT,
     Box,
@@ -73,6 +74,8 @@ def read_coco(request: Request) -> Labels:
             raise InputError(f"{where}: {described} has no {kind} with the id {key}.")
         seen.add(image)
         used.add(category)
+        if record.get("dkt_decision") in ("accepted", "corrected"):  # it began as a guess
+            entries[image] = replace(entries[image], steering=STEERED)
         size = (1, 1) if relative else entries[image].size
         shape = _shape(record, classes[category], size, where)
         if isinstance(shape, Mark) and fold(shape.label) in NO_OBJECT:
@@ -200,7 +203,8 @@ def _entry(image: Record, where: str) -> Entry:
     size = claimed_size(image.get("width"), image.get("height"))
     sequence = image.get("seq_id")
     burst = "" if sequence in (None, "", "unknown") else f"{image.get('location', '')}/{sequence}"
-    return Entry(tuple(str(name).strip() for name in names if name), size=size, burst=burst)
+    given = tuple(str(name).strip() for name in names if name)
+    return Entry(given, size=size, burst=burst, steering=str(image.get("dkt_steering", "")))
 
 
 def _has_pixels(record: Record) -> bool:

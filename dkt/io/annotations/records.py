@@ -109,6 +109,7 @@ class Entry:
     boxes: list[Box] = field(default_factory=list)
     marks: list[Mark] = field(default_factory=list)
     burst: str = ""
+    steering: str = ""
     tracks: list[float] = field(default_factory=list)
     """The ids of the objects on a frame. A negative one is none."""
 

@@ -78,7 +78,7 @@ function fit() {
 function draw() {
   if (!frame.status) return;
   $("#title").textContent = `Frame ${frame.id + 1} of ${summary.frames}`;
-  $("#name").textContent = $("#name").title = frame.name;
+  $("#name").textContent = $("#name").title = [frame.note, frame.name].filter(Boolean).join(": ");
   $("#status").textContent = STATUS[frame.status];
   $("#status").dataset.state = frame.status;
   Object.assign($("#slider"), { max: summary.frames, value: frame.id + 1 });
