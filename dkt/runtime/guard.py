@@ -53,12 +53,12 @@ def fork() -> None:
     for number in heard:
         signal.signal(number, pass_on)
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    for number in heard:
-        signal.signal(number, usual[number] if shared[0] else signal.SIG_DFL)
     if not shared[0]:
-        if status < 0:
+        if status < 0 and -status not in heard:
             signal.raise_signal(-status)  # so that the shell tells of it
         os._exit(status if status >= 0 else 128 - status)
+    for number in heard:
+        signal.signal(number, usual[number])
     logger.warning("An input crashed the command, so it goes on with worker processes.")
     needs_workers = True
 
