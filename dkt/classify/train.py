@@ -252,6 +252,7 @@ class Train:
             return plan_training(
                 features.rows * classes // len(features.classes),
                 features.blocks,
+                bits=features.bits,
                 classes=classes,
                 columns=classes + min(5 * classes, 4000) * transfer,
                 settings=self.options.settings,

@@ -44,12 +44,15 @@ class Unit:
         All that the result depends on besides the stage's settings; see `fingerprint`.
     files
         Files that the work writes itself. The unit is redone if one is later missing or changed.
+    count
+        What progress counts in place of the items.
     """
 
     name: str
     items: Sequence[Any]
     identity: object
     files: Sequence[Path] = ()
+    count: int = 0
 
 
 @dataclass(frozen=True)
@@ -134,10 +137,10 @@ class Stage:
             if tally:
                 totals.update(tally(part.arrays))
                 self._progress.figures.update({key: float(n) for key, n in totals.items()})
-            self._progress.advance(len(job.unit.items), reused=reused)
+            self._progress.advance(job.unit.count or len(job.unit.items), reused=reused)
 
         jobs = [_Job(unit, self._path(unit.identity)) for unit in units]
-        items = sum(len(unit.items) for unit in units)
+        items = sum(unit.count or len(unit.items) for unit in units)
         self._progress.total = max(self._progress.total, self._progress.done + items)
         pending = []
         for job in jobs:

@@ -127,11 +127,10 @@ class Columns:
         """(columns,): what turns the kernel's sums of steps into weights, after `seen` rows."""
         return (1 / (1 + self.rules[:, 1] * seen)).astype(np.float32)
 
-    def pairs(self, counts: np.ndarray) -> float:
-        """Return how many columns the average row meets."""
+    def shares(self, counts: np.ndarray) -> np.ndarray:
+        """(columns,): the share of all rows that each column meets, given each class's count."""
         targets = self.targets[:, :-1]
-        met = (targets > 0).sum(axis=0) + self.rates @ (targets < 0)
-        return float(met @ counts / counts.sum())
+        return ((targets > 0) @ counts + self.rates * ((targets < 0) @ counts)) / counts.sum()
 
 
 def negative_share(targets: np.ndarray, counts: np.ndarray, balance: float) -> np.ndarray:
@@ -145,6 +144,12 @@ def negative_share(targets: np.ndarray, counts: np.ndarray, balance: float) -> n
     classes = np.maximum((targets > 0).sum(axis=0), 1)
     ratio = np.maximum(balance / np.sqrt(classes), min(balance, 1))
     return np.minimum(1, ratio * np.maximum(positives, 1) / np.maximum(negatives, 1))
+
+
+def eight_bits(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return int8 levels, and for each row of `weights` the float32 step that they count."""
+    step = np.abs(weights).max(axis=-1, keepdims=True) / np.float32(127)
+    return np.rint(weights / np.where(step, step, 1)).astype(np.int8), step
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,22 +3,26 @@
 import math
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
-from dkt.classify.svm.blocks import Layout, Recycler, Stretch, Weights, descend, load_block
+from dkt.classify.svm.apart import count_groups, group_memory
+from dkt.classify.svm.blocks import Recycler, Stretch
 from dkt.classify.svm.columns import Columns, Training
 from dkt.classify.svm.kernels import BATCH
-from dkt.classify.svm.rows import ArrayRows
+from dkt.classify.svm.layouts import Layout, layout_of
+from dkt.classify.svm.rounds import CHECKPOINTS_KEPT
 from dkt.classify.svm.search import PROBE_CLASSES, starting_point
-from dkt.classify.svm.train import CHECKPOINTS_KEPT
 from dkt.classify.svm.wavefront import Budget, count_blocks, deal_groups
 from dkt.runtime.plan import Plan, seconds_of
 from dkt.runtime.workers import Resources
+from dkt.store.features import packing_of, row_bytes, stored_rows
 
 POSITIVE_SHARE = 0.03  # of the classes, assumed for a column that is not one-vs-all
 READ_BYTES_A_SECOND = 1.5e9  # assumed, checksum included
-SAMPLE_COLUMNS = 96
+SAMPLE_COLUMNS = 90
 SEARCH_EPOCHS, SEARCH_CANDIDATES = 25, 4  # a usual search, as if it were one pass
 
 
@@ -26,6 +30,7 @@ def plan_training(
     rows: int,
     blocks: dict[str, slice],
     *,
+    bits: int = 16,
     classes: int,
     columns: int,
     settings: Training,
@@ -36,19 +41,19 @@ def plan_training(
     Settings that are still open are taken as the search's starting point.
     """
     start = starting_point(settings)
-    plan = partial(_plan, blocks, available)
+    plan = partial(_plan, blocks, bits, available)
     plans = [plan("train", rows, classes, min(1, classes / columns), columns, start)]
     if not settings.complete:
         probed = min(classes, PROBE_CLASSES)
         rows, trials = math.ceil(rows * probed / classes), replace(start, epochs=SEARCH_EPOCHS)
         search = plan("search", rows, probed, 1, SEARCH_CANDIDATES * probed, trials)
-        copy = 2 * rows * max(block.stop for block in blocks.values())
-        plans.insert(0, replace(search, disk=search.disk + copy))
+        plans.insert(0, replace(search, disk=search.disk + rows * row_bytes(bits, blocks)))
     return plans
 
 
 def _plan(
     blocks: dict[str, slice],
+    bits: int,
     available: Resources,
     name: str,
     rows: int,
@@ -57,48 +62,62 @@ def _plan(
     columns: int,
     settings: Training,
 ) -> Plan:
-    assert settings.epochs
-    layout = Layout.of(blocks, joined=bool(settings.joined))
-    budget = Budget.of(layout, columns, rows, available)
-    passes = math.ceil(columns / budget.columns)
-    batches = math.ceil(rows / settings.replicas / BATCH)
-    team = max(1, available.workers // settings.replicas)
-    count = count_blocks(batches, budget.block_batches, team)
-    groups = len(deal_groups(budget.columns, count, team, available.threads))
-    tasks = passes * settings.epochs * settings.replicas * count * (groups + 1)
-    checkpoint = (settings.replicas + 1) * budget.columns * 4 * layout.size
-    visits = rows * settings.epochs
+    assert settings.epochs and settings.balance
+    layout, visits = layout_of(blocks, packing_of(bits, blocks), settings), rows * settings.epochs
+    sample = _sample_columns(classes, leaf_share, settings)
+    shares = np.resize(sample.shares(np.ones(classes)), columns)
+    if tasks := count_groups(layout, shares, rows, settings.epochs, available, available.workers):
+        passes, memory = 1, group_memory(layout, columns, rows)
+        readings = tasks * min(1, shares.max() + shares.sum() / tasks / (1 + settings.balance))
+        disk = columns * layout.column_bytes
+    else:
+        budget = Budget.of(layout, columns, rows, available)
+        passes = readings = math.ceil(columns / budget.columns)
+        team = max(1, available.workers // settings.replicas)
+        count = count_blocks(
+            math.ceil(rows / settings.replicas / BATCH), budget.block_batches, team
+        )
+        groups = len(deal_groups(layout, budget.columns, count, team, available.threads))
+        tasks = passes * settings.epochs * settings.replicas * count * (groups + 1)
+        checkpoint = budget.columns * (settings.replicas * layout.column_bytes + 4 * layout.size)
+        memory, disk = budget.memory // available.threads, (passes + CHECKPOINTS_KEPT) * checkpoint
 
     def estimate() -> float:
-        a_row, a_pair = _measure(layout, blocks, classes, leaf_share, settings)
-        return visits * (passes * a_row + columns * a_pair)
+        a_row, a_pair = _measure(layout, blocks, bits, sample)
+        return visits * (readings * a_row + columns * a_pair)
 
-    disk = (passes + CHECKPOINTS_KEPT) * checkpoint
-    return Plan(
-        name, passes * visits, "rows", tasks, budget.memory // available.threads, disk, estimate
-    )
+    return Plan(name, passes * visits, "rows", tasks, memory, disk, estimate)
+
+
+def _sample_columns(classes: int, leaf_share: float, settings: Training) -> Columns:
+    is_leaf = np.arange(SAMPLE_COLUMNS) < leaf_share * SAMPLE_COLUMNS
+    positives = np.where(is_leaf, 1, math.ceil(POSITIVE_SHARE * classes))
+    ranks = np.random.default_rng(0).random((classes, SAMPLE_COLUMNS)).argsort(axis=0)
+    return Columns.of(np.where(ranks < positives, 1, -1), np.ones(classes), settings)
 
 
 def _measure(
-    layout: Layout, blocks: dict[str, slice], classes: int, leaf_share: float, settings: Training
+    layout: Layout, blocks: dict[str, slice], bits: int, columns: Columns
 ) -> tuple[float, float]:
     """Time a batch of made-up rows. Return the seconds to load a row, and to meet a column."""
-    random = np.random.default_rng(0)
-    is_leaf = np.arange(SAMPLE_COLUMNS) < leaf_share * SAMPLE_COLUMNS
-    positives = np.where(is_leaf, 1, math.ceil(POSITIVE_SHARE * classes))
-    ranks = random.random((classes, SAMPLE_COLUMNS)).argsort(axis=0)
-    columns = Columns.of(np.where(ranks < positives, 1, -1), np.ones(classes), settings)
-
-    rows = ArrayRows(np.zeros((BATCH, layout.spans.max()), np.float16), np.zeros(BATCH), blocks)
-    draws, labels = np.linspace(0, 1, BATCH, endpoint=False), random.integers(classes, size=BATCH)
-    busy = (draws < columns.rates.max()) | (leaf_share < 1)
+    random, packing = np.random.default_rng(0), packing_of(bits, blocks)
+    faint = random.normal(scale=1e-4, size=(1, max(block.stop for block in blocks.values())))
+    stored = stored_rows(faint, packing).repeat(BATCH, axis=0)
+    rows: Any = SimpleNamespace(
+        packing=packing,
+        chunk_rows=BATCH,
+        read_chunk=lambda _: stored.view(np.float16),
+        read_packed=lambda index, out=None: stored.take(index, axis=0, out=out),
+    )
+    positive, draws = columns.targets > 0, np.linspace(0, 1, BATCH, endpoint=False)
+    labels = random.integers(positive.shape[1] - 1, size=BATCH)
+    busy = (draws < columns.rates.max()) | layout.busy_classes(positive)[labels]
     stretch = Stretch(np.arange(BATCH), labels, draws, busy, seen=0)
-    load = partial(load_block, rows, layout, stretch, Recycler(layout.batch_bytes))
+    load = partial(layout.load, rows, stretch, Recycler(layout.batch_bytes))
     loading = seconds_of(load) / BATCH
 
-    # Where a leaf meets all its negatives, few of them violate its margin: a low bias mimics that.
-    bias = np.outer(is_leaf & (columns.rates == 1), [-100.0] * layout.parts)
-    v = np.zeros((len(layout.spans), SAMPLE_COLUMNS, layout.width), np.float32)
-    weights, block = Weights(v, bias).take(np.arange(len(bias))), load()
-    descending = seconds_of(lambda: descend(columns, weights, block)) / BATCH / SAMPLE_COLUMNS
-    return loading + 2 * layout.size / READ_BYTES_A_SECOND, descending
+    # Few of a leaf's negatives violate its margin: a low bias mimics that.
+    weights, block = layout.zeros(SAMPLE_COLUMNS), load()
+    weights.bias[positive.sum(axis=1) == 1] = -100
+    descending = seconds_of(lambda: layout.descend(columns, weights, block))
+    return loading + stored.shape[1] / READ_BYTES_A_SECOND, descending / BATCH / SAMPLE_COLUMNS

@@ -8,6 +8,8 @@ import numpy as np
 
 from dkt.classify.svm.kernels import BATCH
 from dkt.core.keys import fingerprint
+from dkt.io.late import patiently
+from dkt.store.bits import Packing
 from dkt.store.features import CHUNK_ROWS, FeatureStore
 
 RUN = 8 * BATCH  # neighbouring rows that an epoch takes together, so that chunks are read once
@@ -32,6 +34,7 @@ class ArrayRows:
     labels: np.ndarray
     blocks: dict[str, slice] = field(default_factory=dict)
     chunk_rows = CHUNK_ROWS
+    packing = None
 
     def __post_init__(self) -> None:
         if not self.blocks:
@@ -49,21 +52,36 @@ class ArrayRows:
 
 @dataclass(frozen=True)
 class CopiedRows:
-    """Some rows of a store, gathered for a while in a `folder` as chunks of bare float16."""
+    """Some rows of a store, gathered for a while in a `folder` as chunks of their bare bytes."""
 
     folder: Path
     fingerprint: str
     blocks: dict[str, slice]
     chunk_rows: int
+    packing: Packing | None
 
     def file(self, index: int) -> Path:
         """Return the file of one chunk."""
         return self.folder / f"{self.fingerprint}-{index}.rows"
 
     def read_chunk(self, index: int) -> np.ndarray:
-        """Return the rows of one chunk, as a store would."""
+        """Return the float16 rows of one chunk, as a store would."""
         width = max(block.stop for block in self.blocks.values())
-        return np.fromfile(self.file(index), np.float16).reshape(-1, width)
+        return self._map(index).view(np.float16).reshape(-1, width)
+
+    def read_packed(self, rows: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        """Return some packed rows, in ascending order, as a store would."""
+        assert self.packing
+        out = np.empty((len(rows), self.packing.row_bytes), np.uint8) if out is None else out
+        chunks, places = np.divmod(rows, self.chunk_rows)
+        for chunk, start, count in zip(*np.unique(chunks, True, False, True), strict=True):
+            some, stored = slice(start, start + count), self._map(chunk).reshape(-1, out.shape[1])
+            stored.take(places[some], axis=0, out=out[some], mode="clip")
+        return out
+
+    def _map(self, index: int) -> np.ndarray:
+        file = self.file(index)
+        return np.asarray(patiently(file, lambda: np.memmap(file, mode="c")))
 
 
 Rows = FeatureStore | ArrayRows
@@ -75,7 +93,7 @@ Labelled = tuple[FeatureStore, np.ndarray]  # a store, and its rows' classes in 
 
 @dataclass(frozen=True, eq=False)
 class Selection:
-    """Some of the float16 `rows`, with their classes mixed: the `index` and `labels` of each."""
+    """Some of the `rows`, with their classes mixed: the `index` and `labels` of each."""
 
     rows: Chunked
     index: np.ndarray

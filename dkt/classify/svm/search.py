@@ -16,10 +16,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from dkt.classify.svm.blocks import MOST_ROWS, Layout, Validation
+from dkt.classify.svm.apart import choose_groups, history_of, train_apart
 from dkt.classify.svm.columns import Columns, Training
+from dkt.classify.svm.layouts import Layout, layout_of
+from dkt.classify.svm.passes import MOST_ROWS, Pass, Validation
+from dkt.classify.svm.rounds import drop_checkpoints, run_pass
 from dkt.classify.svm.rows import CopiedRows, Labelled, Rows, Selection, Split, split_rows
-from dkt.classify.svm.train import Pass, drop_checkpoints, run_pass
 from dkt.classify.svm.wavefront import Budget
 from dkt.runtime.stage import Stage, Unit
 from dkt.runtime.workers import cluster_resources
@@ -53,6 +55,8 @@ def choose_settings(
     A setting leaves its starting point only for a gain that chance does not explain. The other
     arguments are those of `train_columns`.
     """
+    if rows.packing and settings.fast is None:  # exact epochs would unpack every row
+        settings = replace(settings, fast=True)
     if settings.complete:
         return settings
     best = starting_point(settings)
@@ -119,7 +123,7 @@ class Probe:
 
         The candidates are just more columns, so they must agree in `joined`, `mean` and `replicas`.
         """
-        layout = Layout.of(self.training.rows.blocks, joined=bool(candidates[0].joined))
+        layout = layout_of(self.training.rows.blocks, self.training.rows.packing, candidates[0])
         classes = self.training.labels.max() + 1
         sizes = classes * len(candidates), len(self.training)
         fit = Budget.of(layout, *sizes, cluster_resources()).columns // classes
@@ -144,7 +148,7 @@ class Probe:
             for each in candidates
         ]
         columns = Columns.join([Columns.of(targets, counts, each) for each in stronger])
-        validation = Validation.of(self.held_out, layout, np.arange(len(counts)), len(candidates))
+        validation = Validation.of(self.held_out, np.arange(len(counts)), len(candidates))
         work = Pass(self.training, layout, columns, validation, epochs, first.replicas, first.seed)
 
         def losses_of(history: np.ndarray) -> np.ndarray:
@@ -156,6 +160,10 @@ class Probe:
 
         if not self.stage:
             return trial()["losses"]
+        if groups := choose_groups(work, self.stage):
+            parts = train_apart(work, groups, self.stage, mean=None)
+            losses = losses_of(history_of(work, groups, parts))
+            return next(filter(settled, (losses[:n] for n in range(1, epochs))), losses)
         losses = self.stage.step((work.fingerprint, first.mean), trial, count=0)["losses"]
         drop_checkpoints(work, self.stage)
         return losses
@@ -233,7 +241,7 @@ def _copy_if_sparse(selection: Selection, stage: Stage) -> Selection:
     store, size = selection.rows, selection.rows.chunk_rows
     if not isinstance(store, FeatureStore) or 2 * len(selection) > store.shape[0]:
         return selection
-    copy = CopiedRows(stage.folder, selection.fingerprint, store.blocks, size)
+    copy = CopiedRows(stage.folder, selection.fingerprint, store.blocks, size, store.packing)
     units = []
     for chunk, start in enumerate(range(0, len(selection), size)):
         file = copy.file(chunk)
@@ -243,9 +251,7 @@ def _copy_if_sparse(selection: Selection, stage: Stage) -> Selection:
     return Selection(copy, np.arange(len(selection)), selection.labels)
 
 
-def _copy_rows(rows: Rows, items: Sequence[tuple[Path, np.ndarray]]) -> dict[str, np.ndarray]:
+def _copy_rows(store: FeatureStore, items: Sequence[tuple[Path, np.ndarray]]) -> dict:
     for file, index in items:
-        chunks, places = np.divmod(index, rows.chunk_rows)
-        parts = [rows.read_chunk(int(each))[places[chunks == each]] for each in np.unique(chunks)]
-        file.write_bytes(np.concatenate(parts).data)
+        file.write_bytes((store.read_packed if store.packing else store.read_rows)(index).data)
     return {}

@@ -17,16 +17,15 @@ from typing import Any, Self
 import numpy as np
 from distributed import Client, Future
 
-from dkt.classify.svm.blocks import Block, Layout, Recycler, Stretch, Weights, descend, load_block
+from dkt.classify.svm.blocks import Recycler, Stretch, Weights
 from dkt.classify.svm.columns import Columns
 from dkt.classify.svm.kernels import BATCH, TILE
+from dkt.classify.svm.layouts import Layout
 from dkt.classify.svm.rows import Chunked
 from dkt.runtime.plan import task_memory
 from dkt.runtime.workers import Resources, WorkerLost, gather_pinned, live_workers
-from dkt.store.features import CHUNK_ROWS
 
 BLOCKS_IN_FLIGHT = 2  # on each worker
-LARGEST_GROUP = 256  # columns: the scores of more would crowd the rows out of the cache
 MOST_TASKS = 24_000  # in a round: the scheduler takes about a millisecond for each
 GROUP_OVERHEAD = 8  # streaming a block past one more group costs as much as so many columns
 
@@ -80,9 +79,8 @@ class Budget:
     def of(cls, layout: Layout, columns: int, rows: int, available: Resources) -> Self:
         """Share a worker's memory between `columns` columns and blocks out of `rows` rows."""
         total = math.ceil(rows / BATCH)
-        reading = 2 * 2 * min(rows, CHUNK_ROWS) * layout.size  # a chunk's file, and its rows
+        reading, column_bytes = layout.reading_bytes(rows), layout.column_bytes
         free = task_memory(available) * available.threads - reading
-        column_bytes = 4 * layout.size
         fit = int(min(LARGEST_PASS, free / 2 / WEIGHT_COPIES) / column_bytes)
         passes = math.ceil(columns / max(SMALLEST_PASS, fit // TILE * TILE))
         columns = TILE * math.ceil(columns / passes / TILE)
@@ -93,11 +91,15 @@ class Budget:
         return cls(columns, batches, reading + weights + held * layout.batch_bytes)
 
 
+def row_seconds(layout: Layout, pairs: float) -> float:
+    """Return about how long a core takes for a row that meets `pairs` columns."""
+    return (pairs + layout.loading) * (layout.size + 100) / PRODUCTS_A_SECOND  # 100: for the walk
+
+
 def round_rows(layout: Layout, pairs: float, replicas: int, available: Resources) -> int:
     """Return the rows, in whole batches, that a replica gets through in about two minutes."""
     cores = available.workers * available.threads / replicas
-    a_row = (pairs + BATCH / 2) * (layout.size + 100)  # 100: walking a pair, as multiply-adds
-    return BATCH * math.ceil(ROUND_SECONDS * PRODUCTS_A_SECOND * cores / a_row / BATCH)
+    return BATCH * math.ceil(ROUND_SECONDS * cores / row_seconds(layout, pairs) / BATCH)
 
 
 def count_blocks(batches: int, block_batches: int, workers: int) -> int:
@@ -105,7 +107,9 @@ def count_blocks(batches: int, block_batches: int, workers: int) -> int:
     return min(batches, workers * math.ceil(batches / block_batches / workers))
 
 
-def deal_groups(columns: int, blocks: int, workers: int, threads: int) -> list[np.ndarray]:
+def deal_groups(
+    layout: Layout, columns: int, blocks: int, workers: int, threads: int
+) -> list[np.ndarray]:
     """Return the columns of each group. More groups fill the pipeline sooner, but cost more.
 
     Tiles are dealt in turn, so that the groups take equally long.
@@ -116,24 +120,26 @@ def deal_groups(columns: int, blocks: int, workers: int, threads: int) -> list[n
         longest_chain = blocks + math.ceil(groups / threads) - 1
         return max(busiest, longest_chain) * (columns / groups + GROUP_OVERHEAD)
 
-    tiles = np.arange(columns).reshape(-1, TILE)
-    fewest, most = math.ceil(columns / LARGEST_GROUP), min(len(tiles), MOST_TASKS // max(blocks, 1))
+    tiles, fewest = np.arange(columns) // layout.tile, math.ceil(columns / layout.largest_group)
+    most = min(tiles[-1] + 1, MOST_TASKS // max(blocks, 1))
     groups = min(range(fewest, max(fewest, most) + 1), key=duration)
-    return [tiles[group::groups].ravel() for group in range(groups)]
+    return [np.flatnonzero(tiles % groups == group) for group in range(groups)]
 
 
 def sweep_here(work: Round, replicas: Sequence[Weights], recycler: Recycler) -> None:
     """Do a round in this process, changing the `replicas` in place."""
-    groups = deal_groups(len(work.columns), 1, 1, 1)
+    groups = deal_groups(work.layout, len(work.columns), 1, 1, 1)
+    columns = [work.columns.take(group) for group in groups]
     for stretch, weights in zip(work.stretches, replicas, strict=True):
-        parts = [weights.take(group) for group in groups]
+        parts = [weights.take(group) for group in groups] if len(groups) > 1 else [weights]
         for piece in stretch.divide(count_blocks(stretch.batches, work.block_batches, 1)):
-            block = load_block(work.rows, work.layout, piece, recycler)
-            for group, part in zip(groups, parts, strict=True):
-                descend(work.columns.take(group), part, block)
+            block = work.layout.load(work.rows, piece, recycler)
+            for some, part in zip(columns, parts, strict=True):
+                work.layout.descend(some, part, block)
             del block
         for group, part in zip(groups, parts, strict=True):
-            _put(weights, group, part)
+            if part is not weights:
+                weights.put(group, part)
 
 
 def sweep(client: Client, work: Round, replicas: Sequence[Weights]) -> None:
@@ -147,7 +153,7 @@ def sweep(client: Client, work: Round, replicas: Sequence[Weights]) -> None:
                 continue
             team = workers[replica % len(workers) :: len(replicas)]
             blocks = stretch.divide(count_blocks(stretch.batches, work.block_batches, len(team)))
-            groups = deal_groups(len(work.columns), len(blocks), len(team), threads)
+            groups = deal_groups(work.layout, len(work.columns), len(blocks), len(team), threads)
             places += [(weights, group) for group in groups]
             futures += _submit(client, team, work, blocks, groups, weights, replica)
         results = gather_pinned(client, futures, workers)
@@ -156,7 +162,7 @@ def sweep(client: Client, work: Round, replicas: Sequence[Weights]) -> None:
     finally:
         client.cancel(futures)
     for (weights, group), part in zip(places, results, strict=True):
-        _put(weights, group, part)
+        weights.put(group, part)
 
 
 def _submit(
@@ -187,9 +193,8 @@ def _submit(
     current = [_send(client, weights.take(group), team[0]) for group in groups]
     for block in range(len(stretches)):
         keys = [(f"train_columns-{token}", block, group) for group in range(len(groups))]
-        current = client.map(
-            _advance, columns, current, key=keys, block=blocks.pop(block), **place(block)
-        )
+        given = {"layout": work.layout, "block": blocks.pop(block)}
+        current = client.map(_advance, columns, current, key=keys, **given, **place(block))
         if block + ahead < len(stretches):
             blocks[block + ahead] = read(block + ahead, gate=current[-1])
     return current
@@ -205,17 +210,13 @@ def _send(client: Client, weights: Weights, worker: str) -> Future:
 
 def _read(
     rows: Chunked, layout: Layout, stretch: Stretch, recycler: Recycler, _gate: object
-) -> Block:
+) -> tuple:
     """Load a block. The gate is there to make it wait until an earlier one is used up."""
-    return load_block(rows, layout, stretch, recycler)
+    return layout.load(rows, stretch, recycler)
 
 
-def _advance(columns: Columns, weights: Sequence[np.ndarray], block: Block) -> tuple:
+def _advance(columns: Columns, weights: tuple, layout: Layout, block: tuple) -> tuple:
     """Take a group through a block. A task may run twice, so it works on a copy."""
     copy = Weights(*weights).take(np.arange(len(columns)))
-    descend(columns, copy, block)
+    layout.descend(columns, copy, block)
     return tuple(copy)  # Dask sends a plain tuple's arrays without pickling them
-
-
-def _put(weights: Weights, group: np.ndarray, part: Sequence[np.ndarray]) -> None:
-    weights.v[:, group], weights.bias[group] = part

@@ -4,8 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dkt.classify.svm import train as rounds
-from dkt.classify.svm import wavefront
+from dkt.classify.svm import rounds, wavefront
 from dkt.classify.svm.columns import Training
 from dkt.classify.svm.search import choose_settings
 from dkt.classify.svm.train import train_columns
@@ -88,16 +87,17 @@ def test_a_damaged_checkpoint_costs_one_round(store, tmp_path, sweeps, deleted):
 
 
 def test_a_full_disk_is_named_and_a_rerun_goes_on(store, tmp_path, monkeypatch):
-    write_bytes = Path.write_bytes
+    open_file = Path.open
 
-    def fill(path, data):
-        if path.name.endswith("-2.weights"):
-            write_bytes(path, b"torn")
+    def fill(path, *mode, **options):
+        if path.name.endswith("-2.weights") and mode == ("wb",):
+            with open_file(path, "wb") as stream:
+                stream.write(b"torn")
             raise OSError(errno.ENOSPC, "No space left on device")
-        return write_bytes(path, data)
+        return open_file(path, *mode, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Path, "write_bytes", fill)
+        patch.setattr(Path, "open", fill)
         with pytest.raises(InputError, match="no room"):
             train(store, tmp_path / "work")
     assert train(store, tmp_path / "work") == train(store)

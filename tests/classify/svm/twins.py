@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dkt.classify.svm.rows import epoch_draws, epoch_order
+from dkt.classify.svm.rows import GOLDEN, epoch_draws, epoch_order
 from tests.store.stores import write_features
 
 
@@ -48,5 +48,37 @@ def slow_mean_sgd(x, labels, target, settings):
             replicas.append(np.append(u, c))
         ends.append(np.mean(replicas, axis=0))
         w, b = ends[-1][:-1], ends[-1][-1]
+    result = np.mean(ends, axis=0) if settings.mean else ends[-1]
+    return result[:-1], result[-1]
+
+
+def slow_integer_sgd(levels, steps, labels, target, settings):
+    """The same with int16 sums, for rows whose blocks are `levels` times `steps`. One part."""
+    y, count = target[labels], len(labels)
+    balance = max(settings.balance / max(1, (target > 0).sum()) ** 0.5, min(1, settings.balance))
+    share = min(1, balance * max(1, (y > 0).sum()) / max(1, (y < 0).sum()))
+    decay = settings.regularization * settings.step * (y != 0).mean()
+    v, units = [np.zeros(block.shape[1], np.int64) for block in levels], np.zeros(len(levels))
+    bias, ends = 0.0, []
+    for epoch in range(settings.epochs):
+        draws = epoch_draws(count, settings.seed, epoch)
+        for seen, row in enumerate(epoch_order(count, settings.seed, epoch), epoch * count):
+            score = [u @ block[row] for u, block in zip(v, levels, strict=True)] @ (
+                units * steps[row]
+            )
+            met = y[row] > 0 or (y[row] < 0 and draws[row] < share)
+            if not met or y[row] * (score / (1 + decay * seen) + bias) >= 1:
+                continue
+            bias += 0.01 * y[row] * settings.step / (1 + decay * (seen + 1))
+            for b in np.flatnonzero(steps[row]):
+                size = settings.step * float(steps[row, b])
+                units[b] = units[b] or size / 32
+                peak = np.abs(v[b]).max()
+                while peak + 15 * np.ceil(size / units[b]) > 32767:
+                    v[b], peak = np.rint(v[b] / 2).astype(np.int64), (peak + 1) // 2
+                    units[b] *= 2
+                v[b] += y[row] * int(size / units[b] + seen * GOLDEN % 1) * levels[b][row]
+        weights = np.hstack([u * unit for u, unit in zip(v, units, strict=True)])
+        ends.append(np.append(weights / (1 + decay * (epoch + 1) * count), bias))
     result = np.mean(ends, axis=0) if settings.mean else ends[-1]
     return result[:-1], result[-1]
