@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from dkt.core.errors import InputError
 from dkt.io.output import format_name
+from dkt.io.remote import require_local
 from dkt.store.format import check_root
 
 if TYPE_CHECKING:
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 def load(path: str | Path) -> "Classifier | Detector":
     """Read a stored model whole. It then predicts on arrays with no cluster and no disk."""
     path = Path(path)
+    if not path.exists():
+        require_local(path, "A model")
     match format_name(path):
         case "dkt-classifier":
             from dkt.classify.model import load_classifier

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
@@ -21,12 +22,13 @@ from dkt.classify.model import DEFAULT, Classifier
 from dkt.classify.relatives import relatives_of
 from dkt.classify.scoring import rank, stream
 from dkt.classify.splits import class_places, relabel
-from dkt.core.errors import InputError
+from dkt.core.errors import InputError, ObjectStoreError
 from dkt.core.intervals import accuracy_interval, clearly_differ
 from dkt.core.metrics import flat_errors, hierarchical_errors
 from dkt.core.text import some
 from dkt.io.image_sets import ImageSet
 from dkt.io.labels import several_labels, single_labels
+from dkt.io.paths import is_at_hand
 from dkt.learning.rows import Rows
 from dkt.store.features import FeatureStore
 
@@ -386,8 +388,9 @@ def photo_files(found: AnySet, store: FeatureStore) -> np.ndarray:
     if isinstance(found, ImageSet):
         return found.refs[pd.Index(found.rows.names).get_indexer(store.names)]
     home = store.settings.get("source")
-    if isinstance(found, FeatureStore) and home and Path(home, store.names[0]).is_file():
-        return np.array([str(Path(home, name)) for name in store.names], object)
+    with suppress(ObjectStoreError):  # Stored features need no access to their photos.
+        if isinstance(found, FeatureStore) and home and is_at_hand(f"{home}/{store.names[0]}"):
+            return np.array([f"{home}/{name}" for name in store.names], object)
     return np.full(len(store.names), "", object)
 
 

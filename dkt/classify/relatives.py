@@ -14,7 +14,7 @@ from dkt.core.text import some
 from dkt.io.feature_files import FeatureSet
 from dkt.io.image_sets import ImageSet
 from dkt.io.labels import RowList
-from dkt.io.paths import stamp
+from dkt.io.paths import stamps
 from dkt.learning.links import Tie
 from dkt.learning.relatives import Relatives, SplitRecord, find_copies, find_relatives
 from dkt.learning.signatures import SIGNATURE, SKETCH, sign_file, sketch
@@ -151,9 +151,10 @@ def _signatures(found: AnySet, folder: Path) -> np.ndarray:
             signatures[rows] = sketch(slab)
     else:
         signatures, units = np.zeros(len(found.rows), SIGNATURE), []
+        marks = stamps(found.refs)
         for start in range(0, len(signatures), CHUNK_ROWS):
             items = [Item(*item) for item in enumerate(found.refs[start:][:CHUNK_ROWS], start)]
-            identity = fingerprint(start, [(str(item), stamp(item.ref)) for item in items])
+            identity = fingerprint(start, [(str(item), marks[item.row]) for item in items])
             units.append(Unit(str(items[0]), items, identity))
         with Stage(_STAGE, folder / "signatures", None) as stage:
             for part in stage.map(_sign, units):

@@ -21,7 +21,7 @@ from dkt.core.errors import InputError, counting_left_out
 from dkt.io.feature_files import FeatureSet
 from dkt.io.image_sets import ImageSet
 from dkt.io.output import check_output, staged, work_folder, written_files
-from dkt.io.paths import FileRef, TarMember, is_url
+from dkt.io.paths import FileRef, TarMember, is_at_hand, is_url
 from dkt.io.tables import TABLE_SUFFIXES, write_table
 from dkt.learning.rows import Rows
 from dkt.learning.suggest import MOST, suggest
@@ -212,7 +212,7 @@ def files_of(found: AnySet, names: np.ndarray) -> list[FileRef] | None:
     if isinstance(found, ImageSet):
         return list(found.refs[pd.Index(found.rows.names).get_indexer(names)])
     home = found.settings.get("source") if isinstance(found, FeatureStore) else None
-    if home and Path(home, names[0] if len(names) else "").is_file():
+    if home and len(names) and is_at_hand(f"{home}/{names[0]}"):
         return [f"{home}/{name}" for name in names]
     return None
 

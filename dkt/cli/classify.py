@@ -327,7 +327,7 @@ class _Input:
 
     option: str
     source: Any
-    labels: Path | None
+    labels: Path | str | None
     label_column: str | None
     split: str | None
     groups: str | None = None

@@ -29,7 +29,9 @@ MultiLabel = Annotated[
     bool, _input(None, "A table may give a photo several labels.", "--multi-label")
 ]
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model from train or run.")]
-Labels = Annotated[Path | None, _input("FILE", "The labels of that set, if it holds none.")]
+Labels = Annotated[
+    Any, _input("FILE", "The labels of that set, if it holds none.", parser=path_or_url)
+]
 LabelColumn = Annotated[
     str | None, _input("NAME", "The column of that set's labels, where several could be.")
 ]

@@ -96,12 +96,25 @@ def _with_options(command: Command, group: Callable[..., object], run: Command) 
 
     @functools.wraps(command)
     def wider(**arguments: Any) -> None:
+        _refuse_addresses(arguments)
         run({name: arguments.pop(name) for name in added}, arguments)
 
     parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own.values(), *added.values())]
     wider.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     wider.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return wider
+
+
+def _refuse_addresses(arguments: dict[str, Any]) -> None:
+    """Refuse an address where a path is wanted, and one with credentials anywhere."""
+    from dkt.io.remote import is_remote, require_local, safe_address
+
+    for name, value in arguments.items():
+        for item in value if isinstance(value, list) else [value]:
+            if is_remote(item):
+                safe_address(item)
+            elif isinstance(item, Path) and (name == "out" or not item.exists()):
+                require_local(item, "A model" if name == "model" else f"--{name.replace('_', '-')}")
 
 
 def _paths(values: Iterable[object]) -> list[Path]:

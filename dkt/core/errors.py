@@ -43,6 +43,10 @@ class ObjectStoreError(Exception):
         super().__init__(hide_secrets(message))
 
 
+class AccessRefused(ObjectStoreError):
+    """There are no credentials, or they do not allow a request."""
+
+
 class LeftOut(NamedTuple):
     """A picture that takes no part.
 

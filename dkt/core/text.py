@@ -9,6 +9,7 @@ _NOT_IN_FILE_NAMES = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|%]|^[.\- ]|[. ]$')
 _URL = re.compile(r"(?<![\w+.-])(?!git(?:hub)?://)[\w+.-]+://(?:(?!::[a-z])\S)+")  # org:repo@ref
 _LOGIN = re.compile(r"^(?:(https?://)[^/?]+|([^/]+//[^/:?]*:)(?!\d+/)[^?]+)(?=@)", re.IGNORECASE)
 _BUCKET = re.compile(r"(?i)^((?:s3a?|gc?s)://)((?:[^/:]*:.*|[^/]*)@)?([^?]*)")
+_BUCKET_AS_PATH = re.compile(r"(?i)\b((?:s3a?|gc?s):/)(?:[^/:\s]+:\S*|[^/\s]+)@")  # with one slash
 _PARAMETER = re.compile(r"(?<=[?&;#])([\w.-]+)=([^&;#'\"]+)")
 _SECRET_NAME = re.compile(r"(?i)auth|cred|hmac|jwt|key$|pass|pwd|secret|session|sig|token")
 _SHORTEST_TOKEN = 20
@@ -67,4 +68,4 @@ def hide_secrets(text: str) -> str:
             return bucket[1] + ("***@" if bucket[2] else "") + bucket[3] + query
         return _PARAMETER.sub(in_parameter, _LOGIN.sub(r"\1\2***", match[0]))
 
-    return _URL.sub(in_url, text) if "://" in text else text
+    return _BUCKET_AS_PATH.sub(r"\1***@", _URL.sub(in_url, text)) if ":/" in text else text

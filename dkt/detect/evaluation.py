@@ -25,7 +25,7 @@ from dkt.detect.options import Names, listed
 from dkt.detect.thresholds import is_sure, neutral
 from dkt.io.annotations.box_set import BoxSet
 from dkt.io.output import check_output, staged
-from dkt.io.paths import Location
+from dkt.io.paths import Location, is_at_hand
 from dkt.io.pictures import EVERY_FRAME, Picture, are_other_files, decode, match_pictures
 from dkt.io.tables import write_table
 from dkt.report.detect_scores import Bootstrap, score_table
@@ -259,7 +259,7 @@ def _paired(found: BoxSet, truth: BoxSet) -> tuple[BoxSet, BoxSet]:
 def _unreadable(pictures: Sequence[Picture]) -> set[str]:
     """Count and return the photos that are here, but that no detector can have seen."""
     with collecting_left_out() as lost:
-        for _ in decode(p for p in pictures if p.frame is None and Path(p.source).is_file()):
+        for _ in decode(p for p in pictures if p.frame is None and is_at_hand(p.source)):
             pass
     record_left_out(lost)
     return {entry.name for entry in lost}

@@ -19,7 +19,7 @@ from dkt.core.text import choices, fold, some
 from dkt.detect.folders import stores_of, write_classes
 from dkt.detect.kinds import KINDS, module_of
 from dkt.io.output import staged, store_attrs
-from dkt.io.paths import stamp
+from dkt.io.paths import stamps
 
 if TYPE_CHECKING:
     from dkt.io.annotations.box_set import BoxSet
@@ -282,7 +282,8 @@ def marks_of(labels: "BoxSet") -> list[str]:
     """
     real = labels.boxes[~labels.boxes["ignore"]]
     pictures = {place: labels.pictures[place] for place in real["picture"].unique()}
-    files = {n: (Path(p.source).name, stamp(p.source)[:1], p.frame) for n, p in pictures.items()}
+    stamped = zip(pictures.items(), stamps(p.source for p in pictures.values()), strict=True)
+    files = {n: (Path(p.source).name, stamp[:1], p.frame) for (n, p), stamp in stamped}
     boxes = zip(real["picture"], real[CORNERS].to_numpy().round().tolist(), strict=True)
     return sorted(fingerprint(files[place], box)[:10] for place, box in boxes)
 

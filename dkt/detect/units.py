@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import chain, groupby
 
 from dkt.core.errors import collecting_left_out
-from dkt.io.paths import stamp
+from dkt.io.paths import stamps
 from dkt.io.pictures import Picture, batches
 from dkt.runtime.checkpoint import read_part
 from dkt.runtime.stage import Stage, Unit
@@ -37,7 +37,8 @@ def stable_batches(pictures: Sequence[Picture]) -> list[list[Picture]]:
 
 def picture_units(pictures: Sequence[Picture]) -> list[Unit]:
     """Return a unit for each batch, which is redone if one of its files changes."""
-    return list(map(_unit, stable_batches(pictures)))
+    known = _stamps(pictures)
+    return [Unit(str(b[0]), b, _identity(b, known)) for b in stable_batches(pictures)]
 
 
 def resumed_units(pictures: Sequence[Picture], stage: Stage) -> list[Unit]:
@@ -83,8 +84,17 @@ def noun_for(pictures: Sequence[Picture]) -> str:
 
 def identity_of(batch: Sequence[Picture]) -> object:
     """Return the files of a batch with their versions, and its frames."""
+    return _identity(batch, _stamps(batch))
+
+
+def _stamps(pictures: Sequence[Picture]) -> dict[str, object]:
+    sources = dict.fromkeys(picture.source for picture in pictures)
+    return dict(zip(sources, stamps(sources), strict=True))
+
+
+def _identity(batch: Sequence[Picture], known: dict[str, object]) -> object:
     sources = dict.fromkeys(picture.source for picture in batch)
-    return [(source, stamp(source)) for source in sources], [p.frame for p in batch]
+    return [(source, known[source]) for source in sources], [p.frame for p in batch]
 
 
 def _unit(batch: Sequence[Picture]) -> Unit:

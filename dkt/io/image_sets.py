@@ -31,6 +31,7 @@ from dkt.io.markup import read_json
 from dkt.io.namesakes import Listings, as_on_disk, image_stem, match_paths, path_key
 from dkt.io.paths import (
     FileRef,
+    folders_among,
     is_file,
     is_folder,
     is_url,
@@ -38,6 +39,7 @@ from dkt.io.paths import (
     read_bytes,
     refuse_secrets,
 )
+from dkt.io.remote import is_remote
 from dkt.io.tables import column_key, load_rows, read_table
 from dkt.io.traits import read_meta
 
@@ -155,6 +157,8 @@ def _from_table(table: LabelTable, folder: str) -> tuple[ImageSet, str]:
     def ref(path: str) -> str:
         if is_url(path):
             return refuse_secrets(path)
+        if is_remote(folder) and not path.startswith("/"):
+            return refuse_secrets(f"{folder}/{path}")
         return as_on_disk(posixpath.join(folder, path.removeprefix("./")), listings)
 
     def share_found(column: str) -> float:
@@ -186,7 +190,7 @@ def _from_table(table: LabelTable, folder: str) -> tuple[ImageSet, str]:
 def _from_folder(root: str, labels: str | Path | None, asked: _Request) -> tuple[ImageSet, str]:
     entries = [] if is_tar(root) else list_folder(root)
     others = (entry for entry in entries if not entry.lower().endswith(SUFFIXES))
-    folders = [posixpath.basename(entry) for entry in others if is_folder(entry)]
+    folders = [posixpath.basename(entry) for entry in folders_among(root, others)]
     split = asked.split
     if split and (chosen := [name for name in folders if fold(name) == fold(split)]):
         return _from_folder(f"{root}/{chosen[0]}", labels, replace(asked, split=None))
@@ -468,4 +472,4 @@ def _image_set(
 
 
 def _absolute(path: str | Path) -> str:
-    return str(path).rstrip("/") if is_url(path) else str(Path(path).absolute())
+    return refuse_secrets(str(path)).rstrip("/") if is_url(path) else str(Path(path).absolute())

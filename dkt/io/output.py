@@ -25,6 +25,7 @@ from dkt.core.errors import InputError
 from dkt.io.late import arrives
 from dkt.io.locks import check_locks, holding
 from dkt.io.paths import Location, checksum, stamp
+from dkt.io.remote import require_local
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +34,7 @@ _Record = dict[str, list[Any]]  # for each file, the contents that dkt has given
 
 def work_folder(out: Path) -> Path:
     """Return where the work behind an output is kept, so that a second run can use it."""
+    require_local(out, "This output")
     return out.resolve().with_name(f"{out.resolve().name}.work")
 
 
@@ -62,6 +64,7 @@ def check_output(
     editable, work
         As for `staged`.
     """
+    require_local(out, "This output")
     target = Path(out).resolve()
     for given in inputs:
         path = Path(given) if isinstance(given, str | os.PathLike) else None
@@ -104,6 +107,7 @@ def format_name(path: Path) -> str | None:
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a draft, to be made as a file or a folder, which then takes the place of `path`."""
+    require_local(path, "This output")
     draft, old = (path.with_name(f".{uuid.uuid4().hex}.{end}") for end in ("partial", "replaced"))
     _make_folder(path.parent)
     try:
@@ -134,6 +138,7 @@ def staged(
     work
         The work folder of a run, where `out` is that run's table of results.
     """
+    require_local(out, "This output")
     target = Path(out).resolve()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -174,6 +179,7 @@ def set_aside(*paths: Path, work: Path, copy: bool = False) -> None:
 @contextmanager
 def claim(output: Path) -> Iterator[Path]:
     """Keep other runs from writing `output`, which need not exist yet. Yields the lock file."""
+    require_local(output, "This output")
     output = output.resolve()
     if output.is_dir() and not os.access(output.parent, os.W_OK):
         lock = output / ".dkt.lock"

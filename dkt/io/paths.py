@@ -5,7 +5,7 @@ import mimetypes
 import os
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -13,8 +13,10 @@ from typing import BinaryIO, NamedTuple
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from dkt.core.errors import InputError, ReadError
+from dkt.core.errors import AccessRefused, InputError, ReadError
 from dkt.core.text import hide_secrets
+from dkt.io import objects
+from dkt.io.remote import is_remote, safe_address
 
 _PAUSES_SECONDS = (0.2, 1.0)
 
@@ -32,6 +34,8 @@ def absolute(location: Location) -> str:
 
 def refuse_secrets(location: str) -> str:
     """Return a location that may be stored and shown, or refuse a URL with a password or token."""
+    if is_remote(location):
+        return safe_address(location)
     if hide_secrets(location) != location:
         raise InputError(
             f"{location} holds a password or token, which would be stored with the results. Take "
@@ -43,24 +47,46 @@ def refuse_secrets(location: str) -> str:
 
 def is_file(location: str) -> bool:
     """Whether a path or URL leads to a file."""
+    if is_remote(location):
+        return objects.details(location).get("type") == "file"
     filesystem, inner = _locate(location)
     return filesystem.isfile(inner)
 
 
+def is_at_hand(location: str) -> bool:
+    """Whether a file is on a disk or in an object store. No other URL is asked for."""
+    return is_file(location) if is_remote(location) else Path(location).is_file()
+
+
 def is_folder(location: str) -> bool:
     """Whether a path or URL leads to a folder."""
+    if is_remote(location):
+        return objects.details(location).get("type") == "directory"
     filesystem, inner = _locate(location)
     return filesystem.isdir(inner)
 
 
 def list_folder(location: str) -> list[str]:
     """Return the files and folders directly in a folder, if it can be listed."""
-    filesystem, inner = _locate(location or "/")
     try:
-        names = [path.rstrip("/").rpartition("/")[2] for path in filesystem.ls(inner, detail=False)]
-    except OSError:
+        if is_remote(location):
+            paths = list(objects.listing(location))
+        else:
+            filesystem, inner = _locate(location or "/")
+            paths = filesystem.ls(inner, detail=False)
+    except (OSError, AccessRefused):
         return []
-    return [f"{location}/{name}" for name in sorted(names) if not is_clutter(name)]
+    names = sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
+    return [f"{location}/{name}" for name in names if not is_clutter(name)]
+
+
+def folders_among(location: str, entries: Iterable[str]) -> list[str]:
+    """Return those of a folder's `entries` that are folders."""
+    if not (entries := list(entries)) or not is_remote(location):
+        return list(filter(is_folder, entries))
+    listed = objects.listing(location).items()
+    folders = {f"{location}/{name}" for name, entry in listed if entry["type"] == "directory"}
+    return [entry for entry in entries if entry in folders]
 
 
 def _locate(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
@@ -94,6 +120,8 @@ def stamp(ref: FileRef) -> tuple[object, ...]:
     """
     if isinstance(ref, TarMember):
         return ref.offset, ref.size, *stamp(ref.archive)
+    if is_remote(ref):
+        return objects.object_stamps([str(ref)]).get(str(ref), ())
     try:
         if not is_url(ref):
             status = os.stat(ref)  # noqa: PTH116 (Path is 3 times slower)
@@ -105,6 +133,18 @@ def stamp(ref: FileRef) -> tuple[object, ...]:
     except (OSError, ValueError):
         return ()
     return tuple(str(details.get(key)) for key in ("size", "mtime", "created", "ETag", "etag"))
+
+
+def stamps(refs: Iterable[FileRef]) -> list[tuple[object, ...]]:
+    """Return the `stamp` of each file. An object store is asked about many at once."""
+    listed = list(refs)
+    files = [ref.archive if isinstance(ref, TarMember) else ref for ref in listed]
+    remote = objects.object_stamps(str(file) for file in files if is_remote(file))
+    found = (remote.get(str(file), ()) if is_remote(file) else stamp(file) for file in files)
+    pairs = zip(listed, found, strict=True)
+    return [
+        (ref.offset, ref.size, *own) if isinstance(ref, TarMember) else own for ref, own in pairs
+    ]
 
 
 def checksum(path: Path) -> int:
@@ -122,6 +162,8 @@ def list_files(folder: str | Path) -> Iterator[str]:
     Each path is `folder`, a slash and the rest. Links to folders are followed.
     """
     root = str(folder).rstrip("/") or "/"
+    if is_remote(root):
+        return (f"{root}/{n}" for n in objects.listing(root, deep=True) if not is_clutter(n))
     if is_url(root):
         filesystem, inner = _locate(root)
         names = (path.removeprefix(inner).lstrip("/") for path in filesystem.find(inner))
@@ -148,10 +190,16 @@ def is_clutter(name: str) -> bool:
 @contextmanager
 def open_binary(ref: FileRef) -> Iterator[BinaryIO]:
     """Open a path, URL or archive member for reading."""
-    if isinstance(ref, TarMember):
+    if isinstance(ref, TarMember) and is_remote(ref.archive):
+        end = ref.offset + ref.size
+        yield io.BytesIO(objects.read_range(ref.archive, ref.offset, end) if ref.size else b"")
+    elif isinstance(ref, TarMember):
         with open_binary(ref.archive) as archive:
             archive.seek(ref.offset)
             yield io.BytesIO(archive.read(ref.size))
+    elif is_remote(ref):
+        with objects.open_object(str(ref)) as file:
+            yield file
     elif is_url(ref):
         filesystem, inner = _locate(str(ref))
         with filesystem.open(inner, "rb") as file:
@@ -183,6 +231,8 @@ def read_bytes(ref: FileRef | os.PathLike[str]) -> bytes:
     pauses = iter(_PAUSES_SECONDS)
     while True:
         try:
+            if is_remote(ref):
+                return objects.read_range(str(ref))
             with open_binary(ref) as file:
                 return file.read()
         except InputError:

@@ -35,12 +35,14 @@ from dkt.io.paths import (
     read_bytes,
     stamp,
 )
+from dkt.io.remote import is_remote
 from dkt.io.video import VIDEO_SUFFIXES, Position, frame_size, index_clip, read_frames
 
 EVERY_FRAME = slice(None)
 _COPIED_FORMATS = {"JPEG": ".jpg", "PNG": ".png"}
 _PAUSE_SECONDS = 0.5  # before a clip that the system did not deliver is tried again
 _MOST_FOLDERS_COMPARED = 4
+_BYTES_COMPARED = 2**22
 
 
 @dataclass(frozen=True, slots=True)
@@ -214,8 +216,21 @@ def are_other_files(first: Picture, second: Picture) -> bool:
     """Whether both files are here and differ. A still may stand for a clip's frame."""
     if first.frame != second.frame or first.source == second.source:
         return False
+    if is_remote(first.source) or is_remote(second.source):
+        return _objects_differ(first.source, second.source)
     paths = Path(first.source), Path(second.source)
     return all(map(Path.is_file, paths)) and not filecmp.cmp(*paths, shallow=False)
+
+
+def _objects_differ(first: str, second: str) -> bool:
+    """Files of one size are compared by their starts, since a clip is too long to fetch."""
+    one, other = stamp(first), stamp(second)
+    if not (one and other) or one == other:
+        return False
+    if str(one[0]) != str(other[0]):
+        return True
+    with open_binary(first) as ours, open_binary(second) as theirs:
+        return ours.read(_BYTES_COMPARED) != theirs.read(_BYTES_COMPARED)
 
 
 def as_frames(photos: Sequence[Picture]) -> dict[int, Picture]:

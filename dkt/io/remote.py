@@ -4,13 +4,14 @@ Credentials are left to s3fs and gcsfs, which find them on each machine. dkt nev
 """
 
 import os
+import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import fsspec
 
-from dkt.core.errors import InputError, ObjectStoreError
+from dkt.core.errors import AccessRefused, InputError, ObjectStoreError
 from dkt.core.text import hide_secrets
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
@@ -19,18 +20,21 @@ _CREDENTIALS = {
     "gcs": "GOOGLE_APPLICATION_CREDENTIALS, or gcloud's application default login",
 }
 _ENDPOINTS = {"s3": "the network and AWS_ENDPOINT_URL", "gcs": "the network"}
-_SCHEME = re.compile(r"(s3a?|gc?s):/(/?)", re.IGNORECASE)  # pathlib drops the second slash
+_SCHEME = re.compile(r"(?:s3a?|gc?s)://", re.IGNORECASE)
+_AS_PATH = re.compile(
+    r"(?:^|/)(s3a?|gc?s):/", re.IGNORECASE
+)  # with one slash, perhaps made absolute
 _REFUSAL = re.compile(r"(?i)forbidden|credential|token|refresh|profile|\b40[13]$")
 
 
 def is_remote(location: object) -> bool:
     """Whether something is an address such as ``s3://bucket/key`` or ``gs://bucket/key``."""
-    return isinstance(location, str) and bool((found := _SCHEME.match(location)) and found[2])
+    return isinstance(location, str) and bool(_SCHEME.match(location))
 
 
 def require_local(location: object, what: str) -> None:
     """Refuse an address, even one that was made a `Path`, where `what` has to be on a disk."""
-    if isinstance(location, str | os.PathLike) and (found := _SCHEME.match(os.fspath(location))):
+    if isinstance(location, str | os.PathLike) and (found := _AS_PATH.search(os.fspath(location))):
         raise InputError(
             f"{what} cannot be in an object store ({found[1]}://). Give a path on a disk, and "
             "copy between the two with the store's own tools."
@@ -45,9 +49,14 @@ def safe_address(address: str) -> str:
             f"{address} holds credentials, which would be stored with the results. Take them "
             f"out, and give them in {_CREDENTIALS[_extra(address)]}."
         )
-    if not inner.partition("/")[0]:
+    bucket, _, key = inner.partition("/")
+    if not bucket:
         raise InputError(f"{address} names no bucket. Write {scheme}://BUCKET/FOLDER.")
-    return f"{scheme.lower()}://{inner.rstrip('/')}"
+    if {".", ".."}.intersection(
+        key.split("/")
+    ):  # as where a table's paths are joined to its folder
+        key = posixpath.normpath(f"/{key}")[1:]
+    return f"{scheme.lower()}://{bucket}/{key}".rstrip("/")
 
 
 def locate(address: str, *, asynchronous: bool = False) -> tuple[fsspec.AbstractFileSystem, str]:
@@ -76,15 +85,23 @@ def reaching(address: str) -> Iterator[None]:
     """
     try:
         yield
-    except (FileNotFoundError, InputError, ObjectStoreError, MemoryError):
+    except (InputError, ObjectStoreError, MemoryError):
         raise
     except Exception as error:  # the libraries raise many kinds
-        extra = _extra(address)
+        extra, name = _extra(address), _name_of(error)
+        if isinstance(error, FileNotFoundError) and name != "NoSuchBucket":
+            raise
         # The next try in this process reads the credentials anew.
         fsspec.get_filesystem_class(extra).clear_instance_cache()
+        again = "Then run the command again; finished work is kept."
+        if isinstance(error, PermissionError) or _REFUSAL.search(name):
+            raise AccessRefused(
+                f"{address}: access was refused, or there are no credentials ({name}). Check "
+                f"{_CREDENTIALS[extra]}, here and on the workers, and what they allow. {again}"
+            ) from None
         raise ObjectStoreError(
-            f"{address}: {_explain(error, extra)} Then run the command again; finished work "
-            "is kept."
+            f"{address}: the object store did not answer as it should ({name}). Check the "
+            f"address, and {_ENDPOINTS[extra]}, here and on the workers. {again}"
         ) from None
 
 
@@ -92,19 +109,10 @@ def _extra(address: str) -> str:
     return _EXTRAS[address.partition(":")[0].lower()]
 
 
-def _explain(error: Exception, extra: str) -> str:
-    """Name a failure by its code or type alone. The libraries' own text may quote a credential."""
+def _name_of(error: Exception) -> str:
+    """Return a failure's code or type alone. The libraries' own text may quote a credential."""
     response = getattr(error.__cause__, "response", None)
     code = response.get("Error", {}).get("Code") if isinstance(response, dict) else None
-    name = str(code or getattr(error, "code", None) or type(error).__name__)
-    if extra == "gcs" and str(error).startswith("Forbidden"):
-        name = "Forbidden"
-    if isinstance(error, PermissionError) or _REFUSAL.search(name):
-        return (
-            f"access was refused, or there are no credentials ({name}). Check "
-            f"{_CREDENTIALS[extra]}, here and on the workers, and what they may do in the bucket."
-        )
-    return (
-        f"the object store did not answer as it should ({name}). Check the address, and "
-        f"{_ENDPOINTS[extra]}, here and on the workers."
-    )
+    if str(error).startswith("Forbidden:"):  # gcsfs's
+        return "Forbidden"
+    return str(code or getattr(error, "code", None) or type(error).__name__)

@@ -20,7 +20,7 @@ from typing import Any, Self
 from PIL import Image
 from tornado import httpserver, netutil, web
 
-from dkt.core.errors import InputError, counting_left_out
+from dkt.core.errors import InputError, ObjectStoreError, counting_left_out
 from dkt.io.output import claim
 from dkt.review.label_file import NotSavedError
 from dkt.review.session import Session
@@ -228,6 +228,8 @@ class _Picture(_Guarded):
             )
         except InputError as error:
             return self.refuse(404, str(error))
+        except ObjectStoreError as error:
+            return self.refuse(503, str(error))
         self.set_header("Content-Type", "image/jpeg")
         self.set_header("Cache-Control", "private, max-age=600")
 
@@ -242,6 +244,8 @@ class _Action(_Guarded):
             self.write(await asyncio.wrap_future(acting))
         except InputError as error:
             self.refuse(507 if isinstance(error, NotSavedError) else 422, str(error))
+        except ObjectStoreError as error:
+            self.refuse(503, str(error))
         except (TypeError, ValueError, LookupError, AttributeError) as error:
             logger.debug("The action %s failed.", name, exc_info=True)
             self.refuse(400, f"The request is not understood: {error!r}")

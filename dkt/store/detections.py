@@ -2,11 +2,11 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from urllib.parse import quote, unquote
 
 import numpy as np
@@ -17,8 +17,10 @@ from dkt.core.boxes import CORNERS
 from dkt.core.errors import leave_out
 from dkt.core.text import hide_secrets
 from dkt.io.annotations.box_set import BoxSet
+from dkt.io.objects import object_stamps
 from dkt.io.paths import absolute, is_url, stamp
 from dkt.io.pictures import Picture
+from dkt.io.remote import is_remote
 from dkt.store.format import Format, axis_names, read_store, reading, write_store
 
 DETECTIONS = Format("dkt-detections", 1)
@@ -44,7 +46,7 @@ def write_detections(
     classes = sorted({*found.declared, *found.classes})
     frames = [_PHOTO if picture.frame is None else picture.frame for picture in pictures]
     seconds = [picture.position.seconds if picture.position else np.nan for picture in pictures]
-    sizes = {source: _size(source) for source in {picture.source for picture in pictures}}
+    sizes = _sizes({picture.source for picture in pictures})
     quoted = [not _is_unicode(picture.source + picture.name) for picture in pictures]
     texts = np.array([(picture.source, picture.name) for picture in pictures], object).reshape(
         -1, 2
@@ -118,7 +120,7 @@ def without_replaced(found: BoxSet) -> BoxSet:
     seen = {
         p.source: p.stored_bytes for p in found.pictures if p.stored_bytes not in (None, _UNKNOWN)
     }
-    new = {source for source, size in seen.items() if _size(source) not in (size, _UNKNOWN)}
+    new = {source for source, size in _sizes(seen).items() if size not in (seen[source], _UNKNOWN)}
     if not new:
         return found
     pictures = found.pictures
@@ -165,6 +167,11 @@ def _count_present(folder: str, files: Sequence[tuple[str, int]]) -> int:
     """A namesake of another size is another picture."""
     found = ((_size(f"{folder}/{name}"), size) for name, size in files)
     return sum(actual != _UNKNOWN and size in (actual, _UNKNOWN) for actual, size in found)
+
+
+def _sizes(sources: Collection[str]) -> dict[str, int]:
+    remote = object_stamps(filter(is_remote, sources))
+    return {s: cast(int, remote[s][0]) if s in remote else _size(s) for s in sources}
 
 
 def _size(source: str) -> int:

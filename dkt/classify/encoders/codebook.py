@@ -19,7 +19,7 @@ from dkt.core.errors import InputError, leave_out_unreadable
 from dkt.core.keys import fingerprint
 from dkt.io.image_sets import ImageSet
 from dkt.io.images import image_size, read_image
-from dkt.io.paths import stamp
+from dkt.io.paths import stamps
 
 if TYPE_CHECKING:
     from dkt.runtime.stage import Stage
@@ -111,7 +111,7 @@ class Codebook(ImageEncoder):
         from dkt.runtime.stage import Stage
 
         names, refs = known.rows.names[: self.sample_rows], known.refs[: self.sample_rows]
-        images = fingerprint(names, [stamp(ref) or str(ref) for ref in refs])
+        images = fingerprint(names, [s or str(r) for r, s in zip(refs, stamps(refs), strict=True)])
         return Stage("codebook", folder, [self.kind == "bow", self.sampling, seed, images])
 
     def _sample(self, each: int, seed: int, items: Sequence[Item]) -> dict[str, np.ndarray]:

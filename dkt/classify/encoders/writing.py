@@ -37,7 +37,7 @@ from dkt.io.feature_files import FeatureSet
 from dkt.io.image_sets import ImageSet
 from dkt.io.images import read_image
 from dkt.io.output import atomic_write, cache_folder, link_file, store_attrs
-from dkt.io.paths import can_read, is_url, stamp
+from dkt.io.paths import can_read, is_url, stamps
 from dkt.learning.signatures import SIGNATURE, SKETCH, sign, sketch
 from dkt.runtime.checkpoint import Arrays, read_part, write_part
 from dkt.runtime.plan import Plan, seconds_of
@@ -278,12 +278,12 @@ class ImageWriter(Writer):
     def both_keys(self) -> Arrays:
         """``keys`` stay when the set is moved; ``files`` are the same in any set with the file."""
         refs, real = self.found.refs, cache(os.path.realpath)
-        stamps = [str(stamp(ref) or ref) for ref in refs]
+        marks = [str(stamp or ref) for ref, stamp in zip(refs, stamps(refs), strict=True)]
         parts = (str(ref).rpartition("/") for ref in refs)
         files = (f"{home if is_url(home) else real(home)}/{name}" for home, _, name in parts)
         return {
-            "keys": text_keys(map("{}/{}".format, self.found.rows.names, stamps)),
-            "files": text_keys(map("{}/{}".format, files, stamps)),
+            "keys": text_keys(map("{}/{}".format, self.found.rows.names, marks)),
+            "files": text_keys(map("{}/{}".format, files, marks)),
         }
 
     @property

@@ -36,7 +36,7 @@ from dkt.detect.hog.shapes import blank_views, finest_level, orient, with_parts
 from dkt.detect.hog.solver import Cache, fit_view, held_out_scores, svm_cost
 from dkt.detect.model import kept_marks
 from dkt.io.annotations.box_set import BoxSet
-from dkt.io.paths import stamp
+from dkt.io.paths import stamps
 from dkt.runtime.checkpoint import Arrays
 from dkt.runtime.plan import Plan, seconds_of
 from dkt.runtime.stage import Stage, Unit, Work
@@ -234,7 +234,7 @@ def _stage(
 ) -> Stage:
     sources = dict.fromkeys(scene.picture.source for scene in scenes)
     boxes = [(s.picture.source, str(s), s.boxes, s.ignored) for s in scenes]
-    key = fingerprint(seed, list(map(stamp, sources)), boxes)
+    key = fingerprint(seed, stamps(sources), boxes)
     place = folder / f"{safe_name(label)}-{kind}-{key[:16]}"
     return Stage(f"train {label}", place, key, total=total)
 

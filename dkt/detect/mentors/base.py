@@ -32,7 +32,7 @@ from dkt.detect.units import (
     stable_batches,
 )
 from dkt.io.annotations.box_set import BoxSet
-from dkt.io.paths import stamp
+from dkt.io.paths import stamp, stamps
 from dkt.io.pictures import Picture, decode, picture_size
 from dkt.runtime.checkpoint import Arrays, read_part
 from dkt.runtime.plan import Plan, seconds_of
@@ -353,10 +353,10 @@ def _predict_batch(models: Sequence[ModelSource], scan: Scan, batch: Sequence[Pi
     owners = np.repeat(np.arange(len(results)), [len(scores) for _, scores, _ in results])
     nothing = np.empty((0, 4), np.float32), np.empty(0, np.float32), np.empty(0, str)
     boxes, scores, labels = map(np.concatenate, zip(nothing, *results, strict=True))
-    stamps = {source: fingerprint(stamp(source)) for source in {p.source for p in seen}}
+    marks = list(map(fingerprint, stamps(picture.source for picture in seen)))
     return {
         "key": np.array([picture_key(picture) for picture in seen], str),
-        "stamp": np.array([stamps[picture.source] for picture in seen], str),
+        "stamp": np.array(marks, str),
         "picture": owners // len(models),
         "model": owners % len(models),
         "corners": boxes,

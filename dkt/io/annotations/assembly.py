@@ -58,7 +58,9 @@ def assemble(
 ) -> BoxSet:
     """Find each entry's picture, bring its boxes into that picture's pixels, and say how."""
     labels = _with_units(labels)
-    media = Media(labels.path, named, images, among if labels.fractions else ())
+    media = Media(
+        labels.path, named, images, among if labels.fractions else (), is_own=labels.is_own
+    )
     notes = list(labels.notes)
     photos, absent_photos = _place_photos(labels, media, notes)
     listed = list(photos | absent_photos)

@@ -89,7 +89,9 @@ def read_coco(request: Request) -> Labels:
         entries.pop(key).names[0] for key in list(entries) if no_class and key not in seen
     ]
     declared = tuple(name for name in classes.values() if name not in no_class)
-    return Labels(described, list(entries.values()), declared, unlabelled=unlabelled)
+    is_own = any("dkt_checksum" in image for image, _ in records(data, "images", described))
+    listed = list(entries.values())
+    return Labels(described, listed, declared, unlabelled=unlabelled, is_own=is_own)
 
 
 def read_megadetector(request: Request) -> Labels:

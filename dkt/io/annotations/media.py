@@ -14,6 +14,7 @@ from dkt.io.annotations.records import Names, base_name, folder_of, stem_of
 from dkt.io.images import is_image
 from dkt.io.paths import absolute, is_file, is_folder, is_url, list_files, list_folder
 from dkt.io.pictures import Picture, as_frames, is_clip, list_frames, without_suffix
+from dkt.io.remote import is_remote
 
 _IMAGE_FOLDERS = (
     *("jpegimages", "images", "img1", "imgs", "img", "frames", "videos", "media"),
@@ -38,11 +39,19 @@ class Media:
     """The photos and clips in `images`, or else near the `labels` that were found in `named`.
 
     Both may have been moved or renamed since. Pictures that are not near are sought `among` others.
+    Only a file that `is_own`, written by dkt's review, may lead into an object store by itself.
     """
 
     def __init__(
-        self, labels: str, named: str, images: str | None = None, among: Sequence[Picture] = ()
+        self,
+        labels: str,
+        named: str,
+        images: str | None = None,
+        among: Sequence[Picture] = (),
+        *,
+        is_own: bool = False,
     ) -> None:
+        self._is_own = is_own
         self._labels, self._images, self._among = labels, images, among
         self._named_folder = next(filter(is_folder, [images] if images else [named, labels]), None)
         place = images or labels
@@ -56,7 +65,7 @@ class Media:
                 path = name.partition("?")[0]
             else:
                 path = name if name.startswith("/") else f"{self.home}/{name}"
-                path = path if is_url(path) else absolute(path)
+                path = path if is_url(path) and not is_remote(path) else absolute(path)
             exists = is_file if is_url(path) else os.path.isfile
             if self._may_use(path) and exists(path) and (is_clip if clip else is_image)(path):
                 relative = next((n for n in names if path.endswith(f"/{n}")), base_name(path))
@@ -112,7 +121,8 @@ class Media:
         """Labels never send dkt to another host, nor away from pictures that the user named."""
         if self._images:
             return f"{path}/".startswith(f"{self._images}/")
-        return not is_url(path) or path.startswith(f"{self.home}/")
+        is_near = not is_url(path) or path.startswith(f"{self.home}/")
+        return is_near or (self._is_own and is_remote(path))
 
     def _candidates(self, name: str, path: str, clip: bool) -> list[str]:
         """Return the namesakes that lie in each folder of `name` that is here."""

@@ -145,6 +145,8 @@ class Labels:
     thresholds: Mapping[str, float] = field(default_factory=dict)
     notes: Sequence[str] = ()
     """How the file was understood, a few words each."""
+    is_own: bool = False
+    """Whether dkt's review wrote the file."""
 
 
 def around(label: str, points: Sequence[Sequence[float]] | np.ndarray) -> Box:
