@@ -219,15 +219,16 @@ def test_features_are_the_same_and_only_changed_photos_are_read_again(s3, photos
 def test_a_fault_midway_stops_the_run_and_the_rerun_resumes(
     s3, minio, tmp_path, fault, fetched, monkeypatch
 ):
-    signs_in(tmp_path / "pool", 40, 0)
+    signs_in(tmp_path / "pool", 10, 0)
+    monkeypatch.setattr("dkt.detect.units._PHOTOS_A_BATCH", 2)
     url, reads, read = s3.upload(tmp_path / "pool", "pool"), [], objects.read_range
 
     def failing(address, *limits):
         reads.append(address)
-        if len(set(reads)) == 38 and fault == "outage":
+        if len(set(reads)) == 9 and fault == "outage":
             with minio.outage():
                 return read(address, *limits)
-        if len(set(reads)) == 38:
+        if len(set(reads)) == 9:
             monkeypatch.setitem(fsspec.config.conf, "s3", {"key": KEY, "secret": SECRET + "0"})
         return read(address, *limits)
 
@@ -240,8 +241,8 @@ def test_a_fault_midway_stops_the_run_and_the_rerun_resumes(
     fetched.clear()
     with collecting_left_out() as left_out:
         dkt.predict_boxes(find_plates, url, "found", classes="sign")
-    assert not left_out and len(dict(fetched)) < 38
-    assert len(dkt.read_boxes("found").pictures) == 40
+    assert not left_out and len(dict(fetched)) < 10
+    assert len(dkt.read_boxes("found").pictures) == 10
 
 
 @pytest.mark.parametrize("suffix", ["mp4", "h264"])
