@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
+LOWEST := .venv/lowest
 
-.PHONY: demo hf test test-all lint lock docs bench
+.PHONY: demo hf test test-all test-lowest lint lock docs bench
 
 demo: $(READY)
 	$(BIN)/dkt demo
@@ -18,6 +19,14 @@ test: $(READY)
 
 test-all: $(READY)
 	$(BIN)/pytest -m ""
+
+# Every floor of pyproject.toml at once, extras too. TESTS holds arguments for pytest.
+test-lowest: $(READY)
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --no-deps \
+		--all-extras pyproject.toml > $(LOWEST)/floors.txt
+	$(BIN)/uv pip install --quiet --python $(LOWEST) -r $(LOWEST)/floors.txt --group dev -e .
+	$(LOWEST)/bin/pytest $(TESTS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
