@@ -2,7 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
@@ -14,6 +16,7 @@ import psutil
 import xarray as xr
 
 from dkt.core.errors import InputError
+from dkt.io.late import patiently
 from dkt.io.output import atomic_write, link_file
 from dkt.io.paths import read_bytes
 from dkt.networks.specs import Spec
@@ -21,6 +24,8 @@ from dkt.store.format import read_group
 
 GROUP = "network"
 """Where a stored model holds its network."""
+
+_LOADING = threading.Lock()
 
 Queries = np.ndarray | tuple[str, ...]
 """Prompts as a detector takes them: their embeddings if it was converted, or else the texts."""
@@ -62,7 +67,14 @@ class Network:
     family: str = ""
 
     def __call__(self, image: np.ndarray) -> list[np.ndarray]:
-        return self._run(np.ascontiguousarray(image))
+        return self._runner(_cores())(np.ascontiguousarray(image))
+
+    def map(self, images: Sequence[np.ndarray]) -> list[list[np.ndarray]]:
+        """Call it for each image. One to a core is quicker than all cores on each in turn."""
+        if not (self.file and 1 < (cores := _cores()) <= len(images)):
+            return [self(image) for image in images]
+        with ThreadPoolExecutor(cores) as threads:
+            return list(threads.map(self._runner(1), map(np.ascontiguousarray, images)))
 
     def locate(self, image: np.ndarray, prompts: Queries) -> tuple[np.ndarray, np.ndarray]:
         """Return a text-prompted detector's boxes, and their (boxes, prompts) probabilities."""
@@ -70,7 +82,7 @@ class Network:
             boxes, embeddings, offsets = self(image)
             logits = embeddings @ prompts.T + offsets
         else:
-            boxes, logits = self._run(image, prompts)
+            boxes, logits = self._original(image, prompts)
         return boxes, np.exp(-np.logaddexp(0, -logits))
 
     def read(self) -> bytes:
@@ -79,7 +91,7 @@ class Network:
             return self.file
         assert self.file
         if checksum_of(content := read_bytes(self.file)) != self.checksum:
-            raise InputError(f"{self.file} has changed since it was opened. Start again.")
+            raise InputError(f"{self.file} has changed or is damaged. Delete it, and start again.")
         return content
 
     @contextmanager
@@ -127,10 +139,21 @@ class Network:
         """Leave out what is loaded."""
         return type(self), tuple(getattr(self, each.name) for each in fields(self))
 
+    def _runner(self, threads: int) -> Callable[..., list[np.ndarray]]:
+        if not (file := self.file):
+            return self._original
+        with _LOADING:
+            if threads not in self._sessions:
+                graph = patiently(file, self.read) if isinstance(file, Path) else file
+                self._sessions[threads] = start_session(graph, threads)
+        return self._sessions[threads]
+
     @cached_property
-    def _run(self) -> Callable[..., list[np.ndarray]]:
-        if self.file:
-            return start_session(self.read())
+    def _sessions(self) -> dict[int, Callable[..., list[np.ndarray]]]:
+        return {}
+
+    @cached_property
+    def _original(self) -> Callable[..., list[np.ndarray]]:
         from dkt.networks.originals import open_original
 
         if (original := open_original(self.spec)).checksum != self.weights:
@@ -143,17 +166,35 @@ def checksum_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
 
-def start_session(graph: bytes) -> Callable[[np.ndarray], list[np.ndarray]]:
-    """Return a function that runs an ONNX graph on an image, with this process's share of cores."""
+def start_session(graph: bytes, threads: int = 0) -> Callable[[np.ndarray], list[np.ndarray]]:
+    """Return a function that runs an ONNX graph on an image, by default on this process's cores."""
+    session = open_session(graph, threads or _cores())
+    return lambda image: session.run(None, {"image": image})
+
+
+def open_session(graph: bytes, threads: int, *, folded: Path | None = None) -> Any:
+    """Load a graph. With `folded`, write it there with its constants worked out, and unfused."""
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()  # in case the user's program imported it first
-    options, process = onnxruntime.SessionOptions(), psutil.Process()
-    cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else 0
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    options.intra_op_num_threads = int(asked) if asked.isdecimal() else cores
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.enable_mem_pattern = False  # it would keep a plan for every size of image
     options.log_severity_level = 4  # faults are raised too
-    session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-    return lambda image: session.run(None, {"image": image})
+    unwanted = ["SkipLayerNormFusion"]  # its kernel takes six times as long as the two it replaces
+    if folded:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.optimized_model_filepath = str(folded)
+        unwanted.append("MatMulAddFusion")
+    return onnxruntime.InferenceSession(
+        graph, options, ["CPUExecutionProvider"], disabled_optimizers=unwanted
+    )
+
+
+def _cores() -> int:
+    """This process's share of the cores."""
+    if (asked := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(asked):
+        return int(asked)
+    process = psutil.Process()
+    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1

@@ -9,6 +9,7 @@ from tests.photos import scene
 
 LAYERS = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
 VIT = LAYERS | {"num_attention_heads": 2, "image_size": 32, "patch_size": 8}
+WIDE = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2}  # enough for int8
 SIZES = {
     "ResNet": {"hidden_sizes": [16], "depths": [1]},
     "ConvNext": {"hidden_sizes": [16], "depths": [1], "num_stages": 1},
@@ -20,12 +21,13 @@ SHAPES = [(160, 120), (75, 210), (32, 32), (500, 3), (1, 1), (3, 40)]
 PHOTOS = [np.array(scene(seed, size)) for seed, size in enumerate(SHAPES)]
 
 
-def save_encoder(folder, family="ViT", processor="ViT", change=None, seed=0, **settings):
+def save_encoder(folder, family="ViT", processor="ViT", change=None, seed=0, more=None, **settings):
     import torch
     import transformers as hf
 
     torch.manual_seed(seed)
-    model = hf.AutoModel.from_config(getattr(hf, f"{family}Config")(**SIZES.get(family, VIT)))
+    sizes = SIZES.get(family, VIT) | (more or {})
+    model = hf.AutoModel.from_config(getattr(hf, f"{family}Config")(**sizes))
     if change:
         change(model)
     model.save_pretrained(folder)

@@ -1,11 +1,12 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from dkt.core.errors import InputError
-from dkt.networks.convert import open_network
+from dkt.networks.convert import embed_texts, open_network
 from dkt.networks.specs import Spec, find_spec
 from tests.networks.models import PHOTOS, forbid_torch, save_encoder
 
@@ -69,12 +70,33 @@ def test_a_network_is_converted_once_and_again_when_it_changes(tmp_path, monkeyp
     first = opened(name := save_encoder(tmp_path))
     with monkeypatch.context() as patch:
         forbid_torch(patch)
+        patch.setattr("dkt.networks.run.read_bytes", None)
         assert opened(name).checksum == first.checksum
     first.file.write_bytes(first.file.read_bytes()[:-9])
-    with pytest.raises(InputError, match="has changed"):
+    with pytest.raises(InputError, match="has changed or is damaged"):
         first(PHOTOS[0])
     assert opened(name).read() == first.read()
     assert opened(save_encoder(tmp_path, seed=1)).checksum != first.checksum
+
+
+def test_the_hub_is_asked_again_only_when_torch_must_load_the_model(tmp_path, monkeypatch):
+    first = opened("hf:timm/resnet18.a1_in1k")
+    with monkeypatch.context() as patch:
+        forbid_torch(patch)
+        assert open_network(first.spec).file == first.file
+    monkeypatch.setenv("DKT_CACHE", str(tmp_path))
+    commits = iter(["old", "new"])
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_: f"{next(commits)}/config")
+    with pytest.raises(InputError, match="newer version"):
+        embed_texts(Spec("some/clip", "embedding"), ["a fox"])
+
+
+def test_a_file_that_another_host_has_just_placed_is_waited_for(
+    tiny_network, tmp_path, monkeypatch
+):
+    network, file = opened(tiny_network), tmp_path / "late.onnx"
+    monkeypatch.setattr("dkt.io.late.time.sleep", lambda _: file.write_bytes(network.read()))
+    assert np.array_equal(replace(network, file=file)(PHOTOS[0]), network(PHOTOS[0]))
 
 
 @pytest.mark.parametrize("family", ["ViT", "ViTMAE", "CLIP"])

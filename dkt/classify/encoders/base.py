@@ -73,6 +73,14 @@ class Encoder(ABC):
         """Equal for two encoders that one name asks for, whatever they were fitted on."""
         return self.fingerprint
 
+    def allows(self, other: "Encoder") -> bool:
+        """Whether `other` is what the name that gave this one may come to."""
+        return self.design == other.design
+
+    def suited(self, images: ImageSet, earlier: str | None) -> Self:
+        """Return it as it is best run on `images`, or on a store with the `earlier` fingerprint."""
+        return self
+
     @property
     def cache_key(self) -> object:
         """What must be the same for rows that it made earlier to be used again."""

@@ -164,7 +164,10 @@ class Extraction:
         self.bits = int(bits or followed or self._usual_bits())
         check_output(out, store=stores.FORMAT.name, overwrite=overwrite, inputs=[self.found.source])
         if self._codebook is None:
-            known_rows(self.found.rows, self._withhold)
+            known = known_rows(self.found.rows, self._withhold)
+            if isinstance(self.found, ImageSet):
+                earlier = store_attrs(self.out).get("encoder_fingerprint")
+                self._encoder = self._encoder.suited(self.found.take(known), earlier)
 
     @property
     def encoding(self) -> str | None:
@@ -220,7 +223,7 @@ class Extraction:
             chosen = self._leader._encoder if self._leader and follows else load_encoder(home)
             if not isinstance(found, FeatureStore):
                 _check_suits(found, chosen, home)
-            if (name or size) and not (chosen and chosen.design == asked().design):
+            if (name or size) and not (chosen and asked().allows(chosen)):
                 raise InputError(f"{home} has other features than {name}. Omit that option.")
             return chosen
         if not isinstance(found, FeatureSet):

@@ -13,7 +13,7 @@ from scipy.special import expit, softmax
 import dkt
 from dkt.classify.encoders.base import find_encoder, load_encoder
 from dkt.classify.encoders.extract import Extraction, extract_features
-from dkt.classify.encoders.network import Network, TextMentor
+from dkt.classify.encoders.network import MOST_NOISE, Network, TextMentor, noise_share
 from dkt.classify.model import Matrices, Texts
 from dkt.core.errors import InputError
 from dkt.core.keys import fingerprint
@@ -38,7 +38,8 @@ def real_photos(data):
     return [read_image(file) for folder in folders for file in sorted(folder.iterdir())[2:4]]
 
 
-def test_what_is_missing_or_misspelled_is_named(monkeypatch):
+def test_what_is_missing_or_misspelled_is_named(monkeypatch, tmp_path):
+    monkeypatch.setenv("DKT_CACHE", str(tmp_path))
     forbid_torch(monkeypatch)
     with pytest.raises(InputError, match="Install dkt's hf extra"):
         find_encoder("DINOv2")
@@ -172,9 +173,14 @@ def test_other_features_cannot_be_exported():
 
 
 def test_dinov2_tells_real_photos_apart(hf, data):
-    rows = find_encoder("dinov2").encode(real_photos(data))
-    assert rows.shape == (6, 768)
-    assert np.argsort(-rows @ rows.T)[:, 1].tolist() == [1, 0, 3, 2, 5, 4]
+    exact, quick = (find_encoder(n).encode(real_photos(data)) for n in ("dinov2", "dinov2@int8"))
+    for rows in exact, quick:
+        assert rows.shape == (6, 768)
+        assert np.argsort(-rows @ rows.T)[:, 1].tolist() == [1, 0, 3, 2, 5, 4]
+    assert 0 < noise_share(exact, quick) < MOST_NOISE
+    assert (
+        find_encoder("dinov2@int8").fingerprint == "d1e847f55e2488a735df0bb9b42d44df"
+    )  # as stored
 
 
 def test_dinov2_as_dkt_0_1_stored_it_gives_the_same_features(hf):

@@ -50,7 +50,8 @@ def check_as_in_torch(hf, mentor, frame):
     return found
 
 
-def test_what_is_missing_or_no_detector_is_named(monkeypatch):
+def test_what_is_missing_or_no_detector_is_named(monkeypatch, tmp_path):
+    monkeypatch.setenv("DKT_CACHE", str(tmp_path))
     forbid_torch(monkeypatch)
     with pytest.raises(InputError, match="hf extra"):
         opened("hf:facebook/detr-resnet-50")
