@@ -16,7 +16,7 @@ from typing import Any
 import dask
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes, parse_bytes
-from distributed import Client, Future, LocalCluster, Security, get_worker
+from distributed import Client, Future, LocalCluster, get_worker
 from distributed.system import MEMORY_LIMIT
 
 from dkt.core.errors import InputError
@@ -232,6 +232,7 @@ def start_cluster(scheduler: Mapping[str, Any], **options: Any) -> LocalCluster:
     Connections need a TLS key that is made here, and the dashboard needs a token.
     """
     from dkt.runtime.dashboard import Gate  # late, to spare each worker the import of Bokeh
+    from dkt.runtime.tls import temporary_security
 
     scheduler = {"dashboard_address": DASHBOARD_ADDRESS, "plugins": [Gate()], **scheduler}
     for name in {"host", "interface", "dashboard_address"} & scheduler.keys():
@@ -242,7 +243,7 @@ def start_cluster(scheduler: Mapping[str, Any], **options: Any) -> LocalCluster:
             scheduler_port=scheduler.pop("port", 0),
             scheduler_kwargs=scheduler,
             protocol="tls://",
-            security=Security.temporary(),
+            security=temporary_security(),
             silence_logs=logging.CRITICAL,
             **options,
         )
