@@ -34,9 +34,9 @@ class Part:
     left_out: list[LeftOut]
 
     @property
-    def deserves_retry(self) -> bool:
-        """Whether a file that could not be read then can be read now."""
-        return any(map(can_read, {entry.retry for entry in self.left_out} - {""}))
+    def readable(self) -> list[str]:
+        """The files that could not be read then, or there, and can be now."""
+        return sorted(filter(can_read, {entry.retry for entry in self.left_out} - {""}))
 
 
 def write_part(

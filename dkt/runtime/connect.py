@@ -227,11 +227,13 @@ def _inspector(inputs: Sequence[Path], lock: Path | None) -> Callable[[], str | 
             theirs = "no dkt"
         if theirs != f"dkt {version}":
             return f"has {theirs}, but this is dkt {version}. Install the same version on both."
+        from dkt.io.late import arrives
+
         remedy = "Put it on a file system that all machines share, under the same path."
         for path in paths:
-            if not os.access(path, os.R_OK):
+            if not (arrives(path) and os.access(path, os.R_OK)):
                 return f"cannot read {path}. {remedy}"
-        if lock and not (lock.exists() and os.access(lock.parent, os.W_OK)):
+        if lock and not (arrives(lock) and os.access(lock.parent, os.W_OK)):
             return f"cannot write to the output's folder, {lock.parent}. {remedy}"
         return None
 

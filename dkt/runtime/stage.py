@@ -14,7 +14,9 @@ from distributed import KilledWorker
 
 from dkt.core.errors import InputError, LeftOut, collecting_left_out, record_left_out
 from dkt.core.keys import code_version, fingerprint
+from dkt.io.late import arrives
 from dkt.io.output import locked
+from dkt.io.paths import is_url
 from dkt.runtime.checkpoint import Arrays, Part, Parts, read_part, require_part, write_part
 from dkt.runtime.dispatch import dispatch
 from dkt.runtime.isolation import MOST_CRASHES, find_crashes
@@ -57,11 +59,15 @@ class Unit:
 
 @dataclass(frozen=True)
 class _Job:
-    """A unit on its way to the part at `path`, less the items at the indices `crashes`."""
+    """A unit on its way to the part at `path`, less the items at the indices `crashes`.
+
+    `late` are inputs that a worker has missed, though this host has them.
+    """
 
     unit: Unit
     path: Path
     crashes: Sequence[int] = ()
+    late: Sequence[str] = ()
 
     @property
     def crashed(self) -> list[str]:
@@ -148,9 +154,16 @@ class Stage:
                 count(job, part, reused=True)
             else:
                 pending.append(job.without(self._crashed))
-        with closing(self._run(work, pending)) as finished:
-            for job in finished:
-                count(job, require_part(job.path), reused=False)
+        while pending:
+            with closing(self._run(work, pending)) as finished:
+                pending = []
+                for job in finished:
+                    part = require_part(job.path)
+                    if not job.late and (late := part.readable):
+                        job.path.unlink()
+                        pending.append(replace(job, late=late))
+                    else:
+                        count(job, part, reused=False)
         return Parts([job.path for job in jobs])
 
     def step(
@@ -261,13 +274,15 @@ class Stage:
 def _reusable(path: Path, files: Sequence[Path]) -> Part | None:
     """Return a sound part, unless it lacks a picture which can now be read."""
     part = read_part(path, files)
-    return None if part is None or part.deserves_retry else part
+    return None if part is None or part.readable else part
 
 
 def _commit(work: Work, job: _Job) -> None:
     """Do a job and write its part, unless a worker that died before reporting already has."""
     unit = job.unit
-    if _reusable(job.path, unit.files):
+    if job.late:
+        all(arrives(Path(file)) for file in job.late if not is_url(file))
+    elif _reusable(job.path, unit.files):
         return
     items = unit.items
     if job.crashes:

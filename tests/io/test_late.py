@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from dkt.core.errors import InputError
+from dkt.core.errors import InputError, counting_left_out, leave_out_unreadable
 from dkt.detect.neural.tiles import Sizes, cut_tiles
 from dkt.io import late
 from dkt.io.late import arrives, is_shared, patiently
 from dkt.io.output import atomic_write
+from dkt.io.paths import read_bytes
+from dkt.runtime import stage
 from dkt.runtime.checkpoint import read_part, require_part, write_part
 from dkt.store.format import write_store
 from dkt.store.models import FORMAT, StoredWeights
@@ -124,3 +126,28 @@ def test_a_tile_is_waited_for_and_never_read_damaged(tmp_path, host):
     pack.write_bytes(content)
     with host:
         assert (tile.read() == pixels).all()
+
+
+def test_a_picture_that_a_worker_sees_late_is_not_left_out(tmp_path, host, monkeypatch):
+    def commit(*arguments, real=stage._commit):
+        with host:
+            real(*arguments)
+
+    def read(files):
+        texts = []
+        for file in files:
+            try:
+                texts.append(read_bytes(file))
+            except InputError as error:
+                leave_out_unreadable(file, error)
+        return {"texts": texts}
+
+    monkeypatch.setattr(stage, "_commit", commit)
+    monkeypatch.setattr(late, "LATE_SECONDS", 1e6)  # what no host has is not waited for
+    new, absent = tmp_path / "photos/new", tmp_path / "photos/absent"
+    units = [stage.Unit(file.name, [file], file) for file in (new, absent)]
+    with counting_left_out(), stage.Stage("read", tmp_path / "work", None) as reading:
+        with host:
+            assert not new.exists()
+        write(new, "new")
+        assert [part["texts"].tolist() for part in reading.map(read, units)] == [[b"new"], []]

@@ -1,12 +1,16 @@
 import os
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
+from cryptography import x509
 
 from dkt.core.errors import InputError
 from dkt.io.output import claim
 from dkt.runtime import connect as preflight
 from dkt.runtime.connect import check_workers
+from dkt.runtime.tls import temporary_security
+from tests.faults.hooks.late_files import Host
 
 
 @pytest.fixture
@@ -36,3 +40,19 @@ def test_workers_must_have_the_same_version(client, monkeypatch):
     monkeypatch.setattr(preflight.metadata, "version", lambda name: "99.0")
     with pytest.raises(InputError, match=r"has dkt \d.*, but this is dkt 99\.0"):
         check_workers(client, [], None)
+
+
+def test_a_worker_that_sees_the_output_late_is_not_refused(tmp_path):
+    with (host := Host(tmp_path, seconds=600)):
+        assert not (tmp_path / ".run.lock").exists()
+    with claim(tmp_path / "run") as lock, host:
+        assert not lock.exists()
+        assert preflight._inspector([], lock)() is None
+
+
+def test_the_key_is_valid_for_a_worker_whose_clock_is_wrong():
+    certificate = x509.load_pem_x509_certificate(temporary_security().tls_worker_cert.encode())
+    day, now = timedelta(days=1), datetime.now(UTC)
+    assert (
+        certificate.not_valid_before_utc < now - day < now + day < certificate.not_valid_after_utc
+    )
