@@ -73,7 +73,7 @@ class Options:
             words, [*command, "--labelled", table] if table else command, "labels.csv"
         )
 
-    def predict(self, words: str, *more: Word, store: Path | None = None) -> Advice:
+    def predict(self, words: str, *more: Word, store: Word | None = None) -> Advice:
         """Answer for a `store`, or else for the set that was typed."""
         given = [store] if store else [word for name in _SET for word in self.typed.get(name, ())]
         return self._advice(words, ["predict", self.path, *given, *more], "answers.csv")

@@ -97,7 +97,7 @@ def shares_column(other: Any, train: Any) -> bool:
     def is_tree(source: Any) -> bool:
         return isinstance(source, str | Path) and (is_folder(str(source)) or is_tar(str(source)))
 
-    if isinstance(other, AnySet | tuple) or (is_tree(other) and is_store(Path(other))):
+    if isinstance(other, AnySet | tuple) or (is_tree(other) and is_store(other)):
         return False
     return is_tree(train) or not is_tree(other)
 

@@ -37,6 +37,8 @@ from dkt.io.labels import several_labels
 from dkt.io.masks import masked, unmasked
 from dkt.learning.heads import Head, add_classes, fit_head
 from dkt.learning.rows import Rows
+from dkt.store.chunks import Layout
+from dkt.store.features import bits_of
 from dkt.store.format import axis_names, read_group, reading
 from dkt.store.models import FORMAT, StoredWeights
 
@@ -131,6 +133,8 @@ class Classifier:
         The settings of its SVMs, the chosen ones included. With no SVMs they are left open.
     new_classes
         The classes that were added to its answers, as by `with_new_classes`.
+    bits
+        Those of the features that it was trained on, to which it rounds new ones.
 
     Examples
     --------
@@ -159,6 +163,7 @@ class Classifier:
     method_set: MethodSet
     matrices: Matrices = field(default_factory=Matrices)
     new_classes: tuple[str, ...] = ()
+    bits: int = 16
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -411,12 +416,16 @@ class Classifier:
     def _encoded(self, inputs: Any) -> Iterator[np.ndarray]:
         """Yield the features of images, or of the user's own rows, a batch at a time."""
         encoder, width = self.encoder, self.linear.weights.shape[1]
+        layout = Layout(_BATCH, self.linear.blocks, self.bits)
         side = encoder.side if isinstance(encoder, ImageEncoder) else None
         items = list_images(inputs) if side else checked_rows(inputs, width, self.path)
         for start in range(0, len(items), _BATCH):
             batch = items[start : start + _BATCH]
             batch = [pixels(item, side) for item in batch] if side else batch
-            yield encoder.encode(batch) if encoder else np.asarray(batch, np.float32)
+            rows = encoder.encode(batch) if encoder else np.asarray(batch, np.float32)
+            if layout.packing:  # so that the answers are those for a store of the same inputs
+                rows = layout.features(layout.stored(rows)).astype(np.float32)
+            yield rows
 
 
 def _familiarity(head: Head, form: Form, among: np.ndarray, scores: Scores) -> np.ndarray:
@@ -449,6 +458,7 @@ def load_classifier(path: str | Path | Classifier) -> Classifier:
             method_set,
             Matrices.read(path) if attrs["format_version"] > 1 else Matrices(),
             tuple(attrs.get("new_classes", ())),
+            bits_of(path),
         )
 
 

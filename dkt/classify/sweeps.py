@@ -81,7 +81,7 @@ def sweep_features(
     for kind in kinds:
         store, checks = _stores(sets, Path(out, kind), seed, kind)
         options = ClassifyOptions(knowledge=knowledge, transfer=True, seed=seed)
-        model = _train(store, store.path, Path(out, kind), options)
+        model = _train(store, Path(store.source), Path(out, kind), options)
         results = _results(model, checks)
         tables.append(results.assign(variant=kind, dimension=model.linear.weights.shape[1]))
     return pd.concat(tables, ignore_index=True)

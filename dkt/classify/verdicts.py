@@ -24,6 +24,7 @@ from dkt.io.image_sets import ImageSet
 from dkt.io.images import read_image
 from dkt.report.verdict import Verdict, Word
 from dkt.store.features import FeatureStore
+from dkt.store.places import Address
 
 DOUBTFUL = 0.7  # an answer's probability
 _TIMED_PHOTOS, _TIMED_ROWS, _TIMED_SECONDS = 4, 64, 0.08
@@ -127,7 +128,8 @@ def of_test(
     facts |= dict(_details(evaluation, defaults, main, zero_shot))
     facts |= {"Speed": speed(model, test, store), "Model": options.path}
 
-    advice, place = None, store.path if is_study else None
+    where = str(store.path) if isinstance(store.path, Address) else store.path
+    advice, place = None, where if is_study else None
     better = rivals.query("difference == 'better' and method != 'mentor' and setting == 'sharing'")
     is_weak = is_study and figures["low"] < GOOD_ENOUGH
     if is_weak:

@@ -10,6 +10,7 @@ import typer
 from dkt.cli import classify_options
 from dkt.cli.classify_options import (
     Bits,
+    Codebook,
     Encoder,
     Groups,
     ImageSize,
@@ -23,6 +24,7 @@ from dkt.cli.classify_options import (
     Pool,
     Set,
     Split,
+    StoreOut,
     Test,
     Val,
     Withhold,
@@ -93,10 +95,8 @@ def run(
 def features(
     source: Set,
     *,
-    out: Out,
-    codebook: Annotated[
-        Path | None, typer.Option(metavar="STORE|MODEL", help="Encode as this one was encoded.")
-    ] = None,
+    out: StoreOut,
+    codebook: Codebook = None,
     labels: Labels = None,
     label_column: LabelColumn = None,
     split: Split = None,
@@ -130,6 +130,7 @@ def features(
         bits=bits,
         seed=seed,
         overwrite=overwrite,
+        fetch=True,
     )
     placement.run(step, show)
 

@@ -32,6 +32,11 @@ Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model from train
 Labels = Annotated[
     Any, _input("FILE", "The labels of that set, if it holds none.", parser=path_or_url)
 ]
+_place = functools.partial(typer.Option, parser=path_or_url)
+StoreOut = Annotated[
+    Any, _place(metavar="STORE", help="Where to write it: a path, or an s3:// or gs:// address.")
+]
+Codebook = Annotated[Any, _place(metavar="STORE|MODEL", help="Encode as this one was encoded.")]
 LabelColumn = Annotated[
     str | None, _input("NAME", "The column of that set's labels, where several could be.")
 ]

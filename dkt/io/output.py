@@ -90,7 +90,7 @@ def check_output(
             )
 
 
-def store_attrs(path: Path) -> dict[str, Any]:
+def store_attrs(path: Any) -> dict[str, Any]:
     """Return the attributes of the Zarr group at `path`, or nothing if there is none."""
     try:
         return json.loads((path / "zarr.json").read_bytes()).get("attributes", {})
@@ -98,7 +98,7 @@ def store_attrs(path: Path) -> dict[str, Any]:
         return {}
 
 
-def format_name(path: Path) -> str | None:
+def format_name(path: Any) -> str | None:
     """Return the name of the format of the store at `path`, or None if dkt did not write it."""
     attrs = store_attrs(path)
     return attrs.get("format") if "dkt_version" in attrs else None

@@ -24,9 +24,10 @@ from dkt.io.output import (
     store_attrs,
     work_folder,
 )
+from dkt.store.places import Place, for_zarr
 
 _CHUNK_BYTES = 2**26
-_ZARRS_FILE = re.compile(r"(?:(.*)/)?(?:zarr\.json|c(?:/\d+)*)")  # with its array or group
+ZARRS_FILE = re.compile(r"(?:(.*)/)?(?:zarr\.json|c(?:/\d+)*)")  # with its array or group
 
 
 @dataclass(frozen=True)
@@ -41,22 +42,23 @@ class Format:
         """The attributes that mark a group as being in this format."""
         return {"format": self.name, "format_version": self.version, "dkt_version": __version__}
 
-    def check(self, path: Path) -> dict[str, Any]:
+    def check(self, path: Place) -> dict[str, Any]:
         """Return the attributes of the store at `path`, or refuse another format or a part."""
         if not path.exists():
             raise InputError(f"{path} does not exist. Give the path of a {self.name} store.")
         attrs = store_attrs(path)
         if attrs.get("format") != self.name:
-            check_root(path)
+            if isinstance(path, Path):
+                check_root(path)
             found = f"a {attrs['format']} store" if "format" in attrs else "not a store of dkt's"
             raise InputError(f"{path} is {found}. Give the path of a {self.name} store.")
         self.check_version(path, attrs)
         for member in attrs.get("members", ()):
-            if not (path / member / "zarr.json").is_file():
+            if not (path / member / "zarr.json").exists():
                 raise damaged(path, f"{member} is missing")
         return attrs
 
-    def check_version(self, path: Path, attrs: Mapping[str, Any]) -> None:
+    def check_version(self, path: Place, attrs: Mapping[str, Any]) -> None:
         """Refuse what a later dkt wrote in a later version of this format."""
         if attrs["format_version"] > self.version:
             raise InputError(
@@ -72,7 +74,7 @@ def check_root(path: Path) -> None:
         raise damaged(path, "its zarr.json is missing or empty")
 
 
-def damaged(path: Path, cause: object) -> InputError:
+def damaged(path: Place, cause: object) -> InputError:
     """Return what to raise for a store that is not whole."""
     return InputError(
         f"{path} is damaged ({cause}). Copy it again, or run the command that made it again."
@@ -135,7 +137,7 @@ def replacing_store(
                 set_aside(path, work=aside)
 
 
-def write_group(path: Path, name: str, dataset: xr.Dataset) -> None:
+def write_group(path: Place, name: str, dataset: xr.Dataset) -> None:
     """Write one group with checksums, and with every chunk present so that a lost one shows."""
     dataset = dataset.drop_encoding()
     for key, variable in dataset.variables.items():
@@ -147,7 +149,7 @@ def write_group(path: Path, name: str, dataset: xr.Dataset) -> None:
             )
     encoding = {key: _encoding(variable) for key, variable in dataset.variables.items()}
     dataset.to_zarr(
-        path,
+        for_zarr(path),
         group=name or None,
         mode="w",
         consolidated=False,
@@ -162,11 +164,12 @@ def read_store(path: Path, layout: Format, group: str = "") -> xr.Dataset:
     return read_group(path, group)
 
 
-def read_group(path: Path, name: str) -> xr.Dataset:
+def read_group(path: Place, name: str) -> xr.Dataset:
     """Read one group into memory, whatever the store's format, or refuse it if it is damaged."""
     with reading(path), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Object at .* is not recognized")  # the user's own files
-        dataset = xr.open_zarr(path, group=name or None, consolidated=False, chunks=None).load()
+        store = for_zarr(path)
+        dataset = xr.open_zarr(store, group=name or None, consolidated=False, chunks=None).load()
         for key, variable in dataset.variables.items():
             _check_chunks(path / name / str(key), variable)
     return dataset
@@ -180,7 +183,7 @@ def axis_names(dataset: xr.Dataset | xr.DataArray, axis: object) -> list[Any]:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Place) -> Iterator[None]:
     """Call the store at `path` damaged if the body misses an array or cannot decode one."""
     try:
         yield
@@ -198,7 +201,7 @@ def _sort_files(store: Path) -> tuple[list[str], list[str]]:
     inner = [f.parent for f in store.glob("*/**/zarr.json") if format_name(f.parent)]
     for file in sorted(store.rglob("*")):
         if file.is_symlink() or not file.is_dir():
-            match = _ZARRS_FILE.fullmatch(name := file.relative_to(store).as_posix())
+            match = ZARRS_FILE.fullmatch(name := file.relative_to(store).as_posix())
             is_own = match and (not match[1] or members is None or match[1] in members)
             (own if is_own and not any(map(file.is_relative_to, inner)) else others).append(name)
     return own, others
@@ -222,10 +225,10 @@ def _encoding(variable: xr.Variable) -> dict[str, Any]:
     return {"chunks": tuple(chunks), "compressors": [*squeeze, Crc32cCodec()]}
 
 
-def _check_chunks(folder: Path, variable: xr.Variable) -> None:
+def _check_chunks(folder: Place, variable: xr.Variable) -> None:
     """Zarr reads a missing chunk as the fill value, so look for each chunk's file."""
     if not variable.ndim:
         (folder / "c").stat()
     elif variable.size:
         for index in range(-(-variable.shape[0] // variable.encoding["chunks"][0])):
-            folder.joinpath("c", str(index), *"0" * (variable.ndim - 1)).stat()
+            (folder / f"c/{index}{'/0' * (variable.ndim - 1)}").stat()

@@ -8,7 +8,9 @@ import xarray as xr
 
 from dkt.classify.encoders.extract import extract_features
 from dkt.core.errors import InputError
-from dkt.store.features import FeatureStore, chunk_file, copy_rows
+from dkt.store.chunks import stated_checksum
+from dkt.store.features import FeatureStore, await_chunks, chunk_file, copy_rows, publish_store
+from tests.faults.hooks.late_files import Host
 from tests.store.stores import write_features
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "features-v1.zarr"
@@ -141,6 +143,36 @@ def test_packed_chunks_are_told_apart_by_their_checksums(packed):
 def test_packed_rows_are_copied_as_they_are(packed, tmp_path):
     part = copy_rows(packed, rows := np.array([7, 2]), tmp_path / "part")
     assert np.array_equal(part.read_packed(np.arange(2)), packed.read_packed(rows))
+
+
+@pytest.mark.parametrize("nocto", [False, True])
+@pytest.mark.parametrize("bits", [16, 4])
+def test_another_host_reads_a_store_as_it_now_is(tmp_path, nocto, bits):
+    host, path = Host(tmp_path, 0.3 if nocto else 600, nocto), tmp_path / "a"
+    with host, pytest.raises(InputError, match="does not exist"):
+        FeatureStore.open(path)
+    first = write_features(path, X, LABELS, "ab", chunk_rows=4, bits=bits)
+    rows = first.read_rows(every := np.arange(10))
+    with host:
+        assert np.array_equal(first.read_rows(every), rows)
+    other = write_features(tmp_path / "b", X[::-1], LABELS[::-1], "ab", chunk_rows=4, bits=bits)
+    second = pickle.loads(pickle.dumps(publish_store(other.path, path, keep_earlier=True)))
+    with host:
+        assert np.array_equal(second.read_rows(every), rows[::-1])
+        assert np.array_equal(second.labels, LABELS[::-1])
+    with pytest.raises(InputError, match="changed or deleted while in use"):
+        first.read_chunk(0)
+
+
+def test_a_chunk_that_a_worker_replaced_is_waited_for(store, tmp_path):
+    host, file = Host(tmp_path, 600), chunk_file(store.path, 0)
+    with host:
+        earlier = stated_checksum(file)
+    checksum = store.layout.write(file, store.read_stored(1))
+    with host:
+        assert stated_checksum(file) == earlier
+        await_chunks(store.path, {0: checksum})
+        assert stated_checksum(file) == checksum
 
 
 def test_an_unfinished_store_is_refused(tmp_path):

@@ -22,6 +22,7 @@ from dkt.io.images import read_image
 from dkt.io.paths import FileRef
 from dkt.store.features import bits_of
 from dkt.store.format import read_group, reading
+from dkt.store.places import Place, place_of
 
 ENCODERS = {
     "codebook": "dkt.classify.encoders.codebook:Codebook",
@@ -188,7 +189,7 @@ class Item(NamedTuple):
 
     row: int
     ref: FileRef
-    earlier: tuple[Path, int, int, int] | None = None
+    earlier: tuple[Place, int, int, int] | None = None
 
     def __str__(self) -> str:
         return str(self.ref)
@@ -213,10 +214,10 @@ def find_encoder(name: str | None, image_size: int | None = None) -> Encoder:
     raise InputError(f"There are no {name!r} features. Choose one of: {', '.join(names)}.")
 
 
-def load_encoder(path: str | Path) -> Encoder | None:
+def load_encoder(path: str | Place) -> Encoder | None:
     """Return the encoder of a store or model, or None if its features were stored as they came."""
-    path = Path(path)
-    if not (path / "encoder").is_dir():
+    path = place_of(path)
+    if not (path / "encoder").exists():
         raise InputError(
             f"{path} has no codebook: it is damaged, or is neither a feature store nor a model of "
             "dkt classify. Give a whole one."
@@ -227,10 +228,11 @@ def load_encoder(path: str | Path) -> Encoder | None:
     if tag not in ENCODERS:
         raise InputError(f"{path} has an unknown encoder, {tag}. Upgrade dkt.")
     with reading(path):
-        return pkgutil.resolve_name(ENCODERS[tag]).from_dataset(dataset).at_home(path)
+        encoder = pkgutil.resolve_name(ENCODERS[tag]).from_dataset(dataset)
+        return encoder.at_home(path) if isinstance(path, Path) else encoder
 
 
-def encoder_groups(path: Path) -> dict[str, xr.Dataset]:
+def encoder_groups(path: Place) -> dict[str, xr.Dataset]:
     """Return the groups in which a model holds the encoder of the store or model at `path`."""
     encoder = load_encoder(path)
     groups = {"encoder": read_group(path, "encoder")} | (encoder.belongings() if encoder else {})

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -29,13 +30,15 @@ from dkt.core.keys import fingerprint
 from dkt.core.text import fold, some
 from dkt.io.feature_files import FeatureSet
 from dkt.io.image_sets import ImageSet
-from dkt.io.output import check_output, store_attrs
+from dkt.io.output import store_attrs
 from dkt.io.tables import read_names
 from dkt.runtime.checkpoint import read_part, write_part
 from dkt.runtime.plan import Plan, run_step
 from dkt.runtime.workers import Resources
+from dkt.store import buckets
 from dkt.store import features as stores
 from dkt.store.features import FeatureStore
+from dkt.store.places import Address, Place, place_of
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +50,7 @@ def extract_features(
     out: str | Path,
     *,
     label_column: str | None = None,
-    codebook: str | Path | None = None,
+    codebook: str | Place | None = None,
     withhold: Collection[str] | str | Path = (),
     kind: str | None = None,
     encoder: str | None = None,
@@ -62,7 +65,10 @@ def extract_features(
     ----------
     source
         Images, or features made elsewhere, which are mixed and scaled: see `read_set`. A feature
-        store is checked against `codebook` and returned as it is, or packed into fewer `bits`.
+        store is checked against `codebook` and returned as it is. It is copied only to pack it
+        into fewer `bits`, or to or from an object store.
+    out
+        A path, or an ``s3://`` or ``gs://`` address.
     label_column
         As for `read_set`.
     codebook
@@ -104,6 +110,7 @@ def extract_features(
             bits=bits,
             seed=seed,
             overwrite=overwrite,
+            fetch=True,
         )
         return run_step(step)
 
@@ -111,24 +118,30 @@ def extract_features(
 class Extraction:
     """The step behind `extract_features`, with the same options.
 
-    `codebook` may also be another extraction, which must run before this one does.
+    `codebook` may also be another extraction, which must run before this one does. A store in a
+    bucket is read where it is, unless one asks to `fetch` it.
 
     Attributes
     ----------
     found
         The set.
+    place, out
+        Where the store goes, and what a run locks. They differ only for a store in a bucket.
     blocks
         The columns of each kind of feature that the store will have.
     bits
         In how many it will hold a feature.
     """
 
+    blocks: dict[str, slice]
+    bits: int
+
     def __init__(
         self,
         source: Any,
         out: str | Path,
         *,
-        codebook: "str | Path | Extraction | None" = None,
+        codebook: "str | Place | Extraction | None" = None,
         withhold: Collection[str] | str | Path = (),
         kind: str | None = None,
         encoder: str | Encoder | None = None,
@@ -136,9 +149,12 @@ class Extraction:
         bits: int | None = None,
         seed: int = 0,
         overwrite: bool = False,
+        fetch: bool = False,
     ) -> None:
-        self.found, self.out = read_set(source), Path(out).absolute()
+        self.found, self.place = read_set(source), (place := place_of(out))
+        self.out = buckets.local_folder(place) if isinstance(place, Address) else place
         self._seed, self._overwrite = seed, overwrite
+        self._copy: Copy | None = None
         listed = read_names(withhold) if isinstance(withhold, str | Path) else withhold
         self._withhold = [*map(str, listed)]
         if bits is not None and bits not in stores.BITS:
@@ -147,22 +163,22 @@ class Extraction:
         if isinstance(codebook, Extraction) and isinstance(codebook.found, FeatureStore):
             codebook = codebook.found.path
         self._leader = codebook if isinstance(codebook, Extraction) else None
-        self._codebook = codebook.out if isinstance(codebook, Extraction) else codebook
+        self._codebook = codebook.place if isinstance(codebook, Extraction) else codebook
         self._encoder: Encoder | None = self._choose_encoder(kind, encoder, image_size)
         if isinstance(store := self.found, FeatureStore):
             self.blocks, self.bits = store.blocks, int(bits or store.bits)
-            self._copy = Copy(store, self.out, self.bits) if self.bits != store.bits else None
+            is_far = isinstance(place, Address) or (fetch and isinstance(store.path, Address))
+            copies = self.bits != store.bits or (is_far and place != store.path)
+            self._copy = Copy(store, place, self.bits) if copies else None
             if not self._leader:
                 self._check_comparable(store)
-            if self._copy:
-                check_output(
-                    out, store=stores.FORMAT.name, overwrite=overwrite, inputs=[store.path]
-                )
+            if copies:
+                self._prepare(store.path)
             return
         assert self._encoder
+        self._prepare(self.found.source)
         self.blocks = self._encoder.blocks
         self.bits = int(bits or followed or self._usual_bits())
-        check_output(out, store=stores.FORMAT.name, overwrite=overwrite, inputs=[self.found.source])
         if self._codebook is None:
             known = known_rows(self.found.rows, self._withhold)
             if isinstance(self.found, ImageSet):
@@ -176,6 +192,10 @@ class Extraction:
 
     def plan(self, available: Resources) -> list[Plan]:
         """Return what is still to do."""
+        is_far = isinstance(self.place, Address)
+        return [replace(plan, disk=0) if is_far else plan for plan in self._plan()]
+
+    def _plan(self) -> list[Plan]:
         if isinstance(self.found, FeatureStore):
             return [self._copy.plan()] if self._copy else []
         assert self._encoder
@@ -198,8 +218,18 @@ class Extraction:
             self._warn_of_leak(self._encoder, store.path)
             folder = store.settings.get("source", store.path)
             leave_out((f"{folder}/{name}" for name in store.names[~store.good]), "unreadable")
-            return self._copy.write(overwrite=self._overwrite) if self._copy else store
-        stores.claim_store(self.out)
+            if not self._copy:
+                return store
+        stores.claim_store(place := self.place)
+        with buckets.keeping_progress(place) if isinstance(place, Address) else nullcontext():
+            return self._copy.write(overwrite=self._overwrite) if self._copy else self._extract()
+
+    def _prepare(self, source: object) -> None:
+        stores.check_place(self.place, overwrite=self._overwrite, inputs=[source])
+        if isinstance(self.place, Address):
+            buckets.fetch_progress(self.place)
+
+    def _extract(self) -> FeatureStore:
         encoder = self._fit()
         self._warn_of_leak(encoder, self._codebook)
         settings = {"source": self.found.source, "seed": self._seed}
@@ -236,10 +266,10 @@ class Extraction:
 
     def _usual_bits(self) -> int:
         """Those of an earlier store of this kind, of the codebook's, or that suit the kind."""
-        if [name for name, *_ in store_attrs(self.out).get("blocks", ())] == [*self.blocks]:
-            return stores.bits_of(self.out)
+        if [name for name, *_ in store_attrs(self.place).get("blocks", ())] == [*self.blocks]:
+            return stores.bits_of(self.place)
         if self._codebook is not None:
-            return stores.bits_of(Path(self._codebook))
+            return stores.bits_of(place_of(self._codebook))
         return 4 if self.blocks.keys() <= {"fisher", "llc"} else 16
 
     def _check_comparable(self, store: FeatureStore) -> None:
@@ -266,8 +296,8 @@ class Extraction:
         mixed = self.found.take(mixing_order(self.found.rows, self._seed))
         if isinstance(mixed, ImageSet):
             is_own = self._codebook is None and self._encoder and self._encoder.sample_rows
-            return ImageWriter(mixed, self.out, self.bits, borrows=not is_own)
-        return ArrayWriter(mixed, self.out, self.bits)
+            return ImageWriter(mixed, self.place, self.bits, borrows=not is_own)
+        return ArrayWriter(mixed, self.place, self.bits)
 
     @cached_property
     def _known(self) -> np.ndarray:
@@ -291,7 +321,7 @@ class Extraction:
     @property
     def _sample_file(self) -> Path:
         key = fingerprint(self._seed, sorted(self._withhold))
-        return stores.progress_folder(self.out) / "codebook" / f"{key}.sample"
+        return stores.progress_folder(self.place) / "codebook" / f"{key}.sample"
 
     def _recall(self) -> Encoder | None:
         """Return the encoder, or None if it has yet to be fitted."""
@@ -304,7 +334,7 @@ class Extraction:
         return self._encoder.recall(sample, self._seed, self._sample_file.parent)
 
     def _fit(self) -> Encoder:
-        encoder = load_encoder(self._leader.out) if self._leader else self._encoder
+        encoder = load_encoder(self._leader.place) if self._leader else self._encoder
         assert encoder
         if self._codebook is not None or not encoder.sample_rows:
             return encoder

@@ -56,7 +56,7 @@ def read_set(
     """
     if isinstance(source, tuple) and len(source) == 2:
         source, labels = source
-    if isinstance(source, str | Path) and is_store(Path(source)):
+    if isinstance(source, str | Path) and is_store(source):
         source = FeatureStore.open(source)
     if isinstance(source, AnySet):
         column = None if fold(label_column or NO_LABELS) == NO_LABELS else label_column

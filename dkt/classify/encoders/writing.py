@@ -12,8 +12,9 @@ import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
+from itertools import groupby
 from pathlib import Path
 from typing import IO, Any, ClassVar
 
@@ -36,18 +37,20 @@ from dkt.core.keys import code_version, fingerprint
 from dkt.io.feature_files import FeatureSet
 from dkt.io.image_sets import ImageSet
 from dkt.io.images import read_image
-from dkt.io.output import atomic_write, cache_folder, link_file, store_attrs
+from dkt.io.output import atomic_write, cache_folder, store_attrs
 from dkt.io.paths import can_read, is_url, stamps
 from dkt.learning.signatures import SIGNATURE, SKETCH, sign, sketch
 from dkt.runtime.checkpoint import Arrays, read_part, write_part
 from dkt.runtime.plan import Plan, seconds_of
 from dkt.runtime.stage import Stage, Unit
 from dkt.store import features as stores
-from dkt.store.bits import Packing
-from dkt.store.features import CHUNK_ROWS, FeatureStore, chunk_file, digest_of, write_chunk
+from dkt.store.chunks import Layout, chunk_file, is_sound, read_into, stated_checksum
+from dkt.store.features import CHUNK_ROWS, FeatureStore, digest_of
+from dkt.store.places import Address, Place, copy_file, side_by_side
 
 _BATCH_IMAGES, _BATCH_PIXELS = 32, 2**20
-_Chunk = tuple[Path, int, int]
+_Chunk = tuple[Place, int, int]
+_Made = tuple[Arrays, dict[int, int]]
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,7 @@ class Writer(ABC):
     chunk_rows = CHUNK_ROWS
     signs = False
 
-    def __init__(self, found: Any, out: Path, bits: int, *, borrows: bool = False) -> None:
+    def __init__(self, found: Any, out: Place, bits: int, *, borrows: bool = False) -> None:
         self.found, self.out, self.bits, self._borrows = found, out, bits, borrows
 
     def plan(self, encoder: Encoder, *, is_fitted: bool) -> Plan:
@@ -91,11 +94,11 @@ class Writer(ABC):
             draft, reuse = stores.draft_folder(self.out), self._reuse(encoder, verify=False)
             stage, count, tasks = self._stage(encoder, draft), 0, 0
             for index, rows in self._unfinished(reuse):
-                is_saved = stage.saved(self._identity(rows, reuse)) is not None
-                if not (is_saved and chunk_file(draft, index).exists()):
+                saved = stage.saved(self._identity(rows, reuse))
+                if not (saved and is_sound(chunk_file(draft, index), int(saved["checksum"]))):
                     count, tasks = count + int((reuse.places[rows] < 0).sum()), tasks + 1
         each = partial(self.seconds_a_row, encoder, is_fitted)
-        size = self.chunk_rows * stores.row_bytes(self.bits, encoder.blocks)
+        size = self.chunk_rows * self._layout(encoder).row_bytes
         needs = self._needs(encoder, tasks, size)
         return Plan(self.name, count, self.noun, estimate=lambda: count and count * each(), **needs)
 
@@ -110,24 +113,24 @@ class Writer(ABC):
         rows, size = self.found.rows, self.chunk_rows
         stores.begin_store(draft, rows, encoder.blocks, size, encoder.to_dataset(), self.bits)
         with self._stage(encoder, draft) as stage, collecting_left_out() as left_out:
-            for index in np.flatnonzero(reuse.whole).tolist():
-                link_file(chunk_file(out, index), chunk_file(draft, index))
-                stage.skip(len(self.keys[self._chunks[index]]))
-            made = self._make(stage, encoder, draft, reuse)
+            kept = np.flatnonzero(reuse.whole).tolist()
+            side_by_side(out, lambda i: copy_file(chunk_file(out, i), chunk_file(draft, i)), kept)
+            stage.skip(sum(len(self.keys[self._chunks[index]]) for index in kept))
+            made, checksums = self._make(stage, encoder, draft, reuse)
         record_left_out(left_out)
 
+        stores.await_chunks(draft, checksums)
+        checksums |= {index: reuse.chunks[index][1] for index in kept}
         likeness = made.pop("signatures", None), made.pop("sketches", None)  # not for the record
         record = self._record(stores.content_fingerprint(draft, made["good"]), encoder)
-        checksums = [stores.stated_checksum(chunk_file(draft, i)) for i in range(len(self._chunks))]
-        arrays: dict[str, Any] = {**made} | {
-            "keys": self.keys,
-            "checksums": list(map(int.from_bytes, checksums)),
-        }
-        arrays |= {"bits": self.bits} | self._more_keys
+        listed = [checksums[index] for index in range(len(self._chunks))]
+        arrays = {**made, "keys": self.keys, "checksums": listed, "bits": self.bits}
+        arrays |= self._more_keys
         write_part(record, arrays, left_out=[*reuse.left_out, *left_out])
-        stores.finish_store(draft, made["good"], made["digests"], settings, *likeness)
-        keep = draft != out and not overwrite and self._replaces_another(encoder)
-        store = stores.publish_store(draft, out, keep_earlier=keep)
+        store = stores.finish_store(draft, made["good"], made["digests"], settings, *likeness)
+        if draft != out:
+            keep = not overwrite and self._replaces_another(encoder)
+            store = stores.publish_store(draft, out, keep_earlier=keep)
         shutil.rmtree(stores.progress_folder(out) / "chunks", ignore_errors=True)
         for stale in set(record.parent.glob("*.rows")) - {record}:
             stale.unlink()
@@ -147,8 +150,11 @@ class Writer(ABC):
         """The tasks, memory and disk that it takes to write so many `chunks`."""
 
     @abstractmethod
-    def _make(self, stage: Stage, encoder: Any, draft: Path, reuse: _Reuse) -> Arrays:
-        """Write the chunks that cannot be kept whole. Return `good` and `digests` for all rows."""
+    def _make(self, stage: Stage, encoder: Any, draft: Place, reuse: _Reuse) -> _Made:
+        """Write the chunks that cannot be kept whole.
+
+        Return `good` and `digests` for all rows, and those chunks' checksums.
+        """
 
     def _left_out(self, places: np.ndarray, good: np.ndarray, why: list[LeftOut]) -> list[LeftOut]:
         """Return why the rows that failed before would again, and unplace those that might not."""
@@ -173,13 +179,16 @@ class Writer(ABC):
         starts = range(0, len(self.found.rows), self.chunk_rows)
         return [slice(start, start + self.chunk_rows) for start in starts]
 
+    def _layout(self, encoder: Encoder) -> Layout:
+        return Layout(self.chunk_rows, encoder.blocks, self.bits)
+
     def _unfinished(self, reuse: _Reuse) -> list[tuple[int, slice]]:
         return [(i, rows) for i, rows in enumerate(self._chunks) if not reuse.whole[i]]
 
     def _identity(self, rows: slice, reuse: _Reuse) -> object:
         return rows, self.keys[rows], reuse.places[rows] < 0
 
-    def _stage(self, encoder: Encoder, draft: Path) -> Stage:
+    def _stage(self, encoder: Encoder, draft: Place) -> Stage:
         folder, total = stores.progress_folder(draft) / "chunks", len(self.found.rows)
         return Stage(self.name, folder, (encoder.cache_key, self.bits), noun=self.noun, total=total)
 
@@ -199,11 +208,11 @@ class Writer(ABC):
         except InputError:
             return nothing
         keys, chunks = record.arrays["keys"], _chunks_of(self.out, record.arrays)
-        is_sound = [_is_sound(self.out, i, chunks, verify) for i in range(len(chunks))]
-        places = find_keys(self.keys, keys, np.repeat(is_sound, size)[: len(keys)])
+        sound = _are_sound(self.out, chunks, verify)
+        places = find_keys(self.keys, keys, np.repeat(sound, size)[: len(keys)])
         left_out = self._left_out(places, record.arrays["good"], record.left_out)
         whole = [
-            np.array_equal(keys[rows], self.keys[rows]) and is_sound[i] and places[rows].min() >= 0
+            np.array_equal(keys[rows], self.keys[rows]) and sound[i] and places[rows].min() >= 0
             for i, rows in enumerate(self._chunks)
         ]
         is_alike = record.arrays["bits"] == self.bits
@@ -213,7 +222,7 @@ class Writer(ABC):
         """Whether a store's rows are what this one needs, or can be packed to that."""
         return record["bits"] in (16, self.bits)
 
-    def _facts(self, store: Path, record: Arrays, verify: bool) -> Arrays:
+    def _facts(self, store: Place, record: Arrays, verify: bool) -> Arrays:
         """Return what goes with each row of a store. A plan needs no signatures."""
         more = {"signatures": stores.read_list(store, "signature")} if verify and self.signs else {}
         return {"good": record["good"], "digests": record["digests"]} | more
@@ -249,18 +258,27 @@ def _family(encoder: Encoder) -> str:
     return fingerprint(code_version(), encoder.cache_key)
 
 
-def _chunks_of(store: Path, record: Arrays) -> list[_Chunk]:
+def _chunks_of(store: Place, record: Arrays) -> list[_Chunk]:
     checksums, bits = record["checksums"].tolist(), int(record["bits"])
     return [(chunk_file(store, i), checksum, bits) for i, checksum in enumerate(checksums)]
 
 
-def _is_sound(store: Path, index: int, chunks: list[_Chunk], verify: bool) -> bool:
-    """Whether a chunk is the one that was recorded. To `verify` that, it is read."""
-    with suppress(OSError, InputError):
-        if verify:
-            stores.read_stored(store, index)
-        return int.from_bytes(stores.stated_checksum(chunks[index][0])) == chunks[index][1]
-    return False
+def _are_sound(store: Place, chunks: list[_Chunk], verify: bool) -> list[bool]:
+    return side_by_side(store, lambda chunk: is_sound(*chunk[:2], verify=verify), chunks)
+
+
+def watched(stage: Stage, identity: object, file: Place) -> list[Path]:
+    """Return the `files` of the unit that writes a chunk.
+
+    A stage watches only files on disks, so here it is made to redo a chunk that a bucket lacks.
+    """
+    if isinstance(file, Path):
+        return [file]
+    with collecting_left_out():
+        saved = stage.saved(identity)
+    if saved and not is_sound(file, int(saved["checksum"]), verify=True):
+        stage.drop(identity)
+    return []
 
 
 class ImageWriter(Writer):
@@ -291,6 +309,8 @@ class ImageWriter(Writer):
         return self.both_keys
 
     def _offer(self, store: FeatureStore, encoder: Encoder) -> FeatureStore:
+        if isinstance(self.out, Address):
+            return store
         folder = cache_folder() / "stores"
         with suppress(OSError):  # then others make the rows again
             folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -315,7 +335,7 @@ class ImageWriter(Writer):
         rows, chunks = np.flatnonzero(reuse.places < 0), _chunks_of(lender, record)
         places = find_keys(self.both_keys["files"][rows], record["files"], record["good"])
         needed = np.unique(places[places >= 0] // self.chunk_rows).tolist()
-        if sound := [i for i in needed if _is_sound(lender, i, chunks, verify)]:
+        if sound := [i for i in needed if is_sound(*chunks[i][:2], verify=verify)]:
             start = len(reuse.chunks) * self.chunk_rows
             for name, values in self._facts(lender, record, verify).items():
                 earlier = np.resize(reuse.arrays.get(name, values), (start, *values.shape[1:]))
@@ -346,64 +366,76 @@ class ImageWriter(Writer):
                 places[row] = -1
         return lasting
 
-    def _make(self, stage: Stage, encoder: ImageEncoder, draft: Path, reuse: _Reuse) -> Arrays:
-        count, units = len(self.keys), []
+    def _make(self, stage: Stage, encoder: ImageEncoder, draft: Place, reuse: _Reuse) -> _Made:
+        count, units, checksums = len(self.keys), [], {}
         for index, rows in self._unfinished(reuse):
             copies = [
                 None if place < 0 else (*reuse.chunks[place // CHUNK_ROWS], place % CHUNK_ROWS)
                 for place in reuse.places[rows].tolist()
             ]
             items = list(map(Item, range(count)[rows], self.found.refs[rows], copies))
-            files = [chunk_file(draft, index)]
-            units.append(Unit(f"chunk {index}", items, self._identity(rows, reuse), files))
+            identity = self._identity(rows, reuse)
+            files = watched(stage, identity, chunk_file(draft, index))
+            units.append(Unit(f"chunk {index}", items, identity, files))
         made = {"good": np.zeros(count, bool), "digests": np.zeros(count, np.uint64)}
         made["signatures"] = np.zeros((count, SIGNATURE.itemsize), np.uint8)
         for name, values in reuse.arrays.items():
             made[name][reuse.places >= 0] = values[reuse.places[reuse.places >= 0]]
         with encoder.placed(stage.folder) as placed:
-            for part in stage.map(partial(_write_images, placed, draft, count, self.bits), units):
+            work = partial(_write_images, placed, draft, count, self._layout(encoder))
+            for (index, _), part in zip(
+                self._unfinished(reuse), stage.map(work, units), strict=True
+            ):
+                checksums[index] = int(part["checksum"])
                 made["good"][part["rows"]], made["digests"][part["rows"]] = True, part["digests"]
                 made["signatures"][part["rows"]] = part["signatures"]
         if not made["good"].any():
             raise nothing_readable(self.found)
-        return made
+        return made, checksums
 
 
 def _write_images(
-    encoder: ImageEncoder, draft: Path, count: int, bits: int, items: Sequence[Item]
+    encoder: ImageEncoder, draft: Place, count: int, layout: Layout, items: Sequence[Item]
 ) -> Arrays:
-    index = items[0].row // CHUNK_ROWS
-    start, packing = index * CHUNK_ROWS, stores.packing_of(bits, encoder.blocks)
-    blank = stores.stored_rows(np.zeros((1, encoder.width)), packing)
-    chunk = blank.repeat(min(CHUNK_ROWS, count - start), axis=0)
-    new = []
-    for item in items:
-        if item.earlier and (copy := _copy_of(*item.earlier, encoder, packing)) is not None:
-            chunk[item.row - start] = copy
-        else:
-            new.append(item)
+    index = items[0].row // layout.rows
+    start, blank = index * layout.rows, layout.stored(np.zeros((1, layout.width)))
+    chunk = blank.repeat(min(layout.rows, count - start), axis=0)
+    copies = dict(_copies(items, layout))
+    for row, copy in copies.items():
+        chunk[row - start] = copy
+    new = [item for item in items if item.row not in copies]
     rows, digests, signatures = [], [], []
     files = {item.row: item.ref for item in items}
     with threadpool_limits(1, user_api="blas"):  # so that no bit depends on the threads
         for row, image, features in _encode(encoder, new):
-            chunk[row - start] = stores.stored_rows(features[None], packing)
+            chunk[row - start] = layout.stored(features[None])
             rows.append(row)
             digests.append(digest_of(image))
             signatures.append(sign(image, files[row]))
-    write_chunk(draft, index, chunk)
     return {
+        "checksum": np.array(layout.write(chunk_file(draft, index), chunk)),
         "rows": np.array(rows, int),
         "digests": np.array(digests, np.uint64),
         "signatures": np.array(signatures, SIGNATURE)[:, None].view(np.uint8),
     }
 
 
-def _copy_of(
-    file: Path, checksum: int, bits: int, place: int, encoder: Encoder, packing: Packing | None
-) -> np.ndarray | None:
-    """Return an earlier row as it is to be stored. One that is packed already is left so."""
-    row = stores.read_row(file, checksum, place, stores.row_bytes(bits, encoder.blocks))
-    return row if row is None or bits < 16 else stores.stored_rows(row.view("<f2")[None], packing)
+def _copies(items: Sequence[Item], layout: Layout) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield the earlier rows that are in reach, as they are to be stored. None is packed twice."""
+    earlier = [(item.earlier, item.row) for item in items if item.earlier]
+    earlier.sort(key=lambda each: (str(each[0][0]), each[0][3]))
+    for (file, checksum, bits), own in groupby(earlier, lambda each: each[0][:3]):
+        places = {row: place for (*_, place), row in own}
+        size = replace(layout, bits=bits).row_bytes
+        stored = np.empty((len(places), size), np.uint8)
+        with suppress(OSError, ValueError):
+            if stated_checksum(file) == checksum:
+                read_into(
+                    file, [(size * n, r) for n, r in zip(places.values(), stored, strict=True)]
+                )
+                if stated_checksum(file) == checksum:
+                    rows = stored if bits == layout.bits else layout.stored(stored.view("<f2"))
+                    yield from zip(places, rows, strict=True)
 
 
 def _encode(
@@ -433,7 +465,7 @@ class ArrayWriter(Writer):
     name, noun = "import", "rows"
     found: FeatureSet
 
-    def __init__(self, found: FeatureSet, out: Path, bits: int) -> None:
+    def __init__(self, found: FeatureSet, out: Place, bits: int) -> None:
         super().__init__(found, out, bits)
         # Narrow rows go in longer chunks, which keeps the number of files and tasks down.
         self.chunk_rows = CHUNK_ROWS * int(np.clip(2**14 // found.width, 1, 16))
@@ -458,14 +490,17 @@ class ArrayWriter(Writer):
         disk = chunks * chunk_bytes + count * SKETCH.itemsize * (self.bits < 16)
         return {"tasks": 1, "disk": disk, "scratch": count * chunk_bytes // self.chunk_rows}
 
-    def _make(self, stage: Stage, encoder: Encoder, draft: Path, reuse: _Reuse) -> Arrays:
+    def _make(self, stage: Stage, encoder: Encoder, draft: Place, reuse: _Reuse) -> _Made:
+        layout, checksums = self._layout(encoder), {}
         with tempfile.TemporaryFile(dir=stage.folder) as scratch:
             spilt = cache(partial(self._spill, encoder, scratch))
             for index, rows in self._unfinished(reuse):
-                copy = partial(self._copy, scratch, spilt, encoder, draft, index)
-                count, files = len(self.keys[rows]), [chunk_file(draft, index)]
-                stage.step(self._identity(rows, reuse), copy, count=count, files=files)
-            return self._checked | ({"sketches": spilt()[1]} if self.bits < 16 else {})
+                file, identity = chunk_file(draft, index), self._identity(rows, reuse)
+                copy = partial(self._copy, scratch, spilt, layout, rows, file)
+                count, files = len(self.keys[rows]), watched(stage, identity, file)
+                part = stage.step(identity, copy, count=count, files=files)
+                checksums[index] = int(part["checksum"])
+            return self._checked | ({"sketches": spilt()[1]} if self.bits < 16 else {}), checksums
 
     @cached_property
     def _checked(self) -> Arrays:
@@ -483,25 +518,24 @@ class ArrayWriter(Writer):
 
         Packing would hide that two rows are near, so their sketches from before are returned too.
         """
-        good, packing = self._checked["good"], stores.packing_of(self.bits, encoder.blocks)
-        sketches = np.zeros((len(good) if packing else 0, 1), SKETCH)
+        good, layout = self._checked["good"], self._layout(encoder)
+        sketches = np.zeros((len(good) if layout.packing else 0, 1), SKETCH)
         places, written = np.empty(len(good), int), 0
         for rows, slab in self.found.slabs():
             slab[~good[rows]] = 0
             scaled = encoder.encode(slab).astype(np.float16)
             scaled[~good[rows]] = 0
-            file.write(stores.stored_rows(scaled, packing).tobytes())
-            if packing:
+            file.write(layout.stored(scaled).tobytes())
+            if layout.packing:
                 sketches[rows, 0] = sketch(scaled)
             places[rows] = np.arange(written, written := written + len(rows))
         return places, sketches.view(np.uint8)
 
     def _copy(
-        self, file: IO[bytes], spilt: Callable[[], Any], encoder: Encoder, draft: Path, index: int
-    ) -> Arrays:
-        data, size = bytearray(), stores.row_bytes(self.bits, encoder.blocks)
-        for place in spilt()[0][self._chunks[index]].tolist():
-            file.seek(size * place)
-            data += file.read(size)
-        write_chunk(draft, index, np.frombuffer(data, np.uint8).reshape(-1, size))
-        return {}
+        self, scratch: IO[bytes], spilt: Callable[[], Any], layout: Layout, rows: slice, file: Place
+    ) -> dict[str, int]:
+        data, size = bytearray(), layout.row_bytes
+        for place in spilt()[0][rows].tolist():
+            scratch.seek(size * place)
+            data += scratch.read(size)
+        return {"checksum": layout.write(file, np.frombuffer(data, np.uint8).reshape(-1, size))}

@@ -163,6 +163,12 @@ def test_digests_go_by_pixels(photos, train, tmp_path):
     assert store.names[np.isin(store.digests, train.digests)].tolist() == ["level/copy.bmp"]
 
 
+def test_workers_write_to_a_bucket_what_they_write_to_a_disk(photos, tmp_path, client, s3):
+    far = extract_features(photos, f"{s3.url}/a", codebook=FIXTURE, bits=4)
+    near = extract_features(photos, tmp_path, codebook=FIXTURE, bits=4)
+    assert np.array_equal(client.submit(far.read_chunk, 0).result(), near.read_chunk(0))
+
+
 def planned(source, out, **options):
     return Extraction(source, out, **options).plan(cluster_resources())
 

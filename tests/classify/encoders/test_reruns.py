@@ -124,7 +124,7 @@ def test_an_unfinished_store_resumes_only_in_its_own_bits(photos, out, reads, bi
     assert contents(store) == contents(afresh(photos, out.with_name("fresh"), bits=bits))
 
 
-def test_a_store_is_packed_with_no_extraction_and_never_widened(photos, out, reads, caplog):
+def test_a_store_is_packed_with_no_extraction_and_never_widened(photos, out, reads):
     whole, small = extract(photos, out), out.with_name("small")
     assert to_do(out, small, bits=4) == {"copy": 9}
     store = extract(out, small, bits=4)
@@ -132,10 +132,9 @@ def test_a_store_is_packed_with_no_extraction_and_never_widened(photos, out, rea
     assert store.fingerprint == afresh(photos, out.with_name("fresh"), bits=4).fingerprint
     assert np.array_equal(store.signatures, whole.signatures)
     assert extract(small, out.with_name("unused"), codebook=out) == store
-    assert extract(small, out.with_name("tiny"), bits=1).bits == 1
-    assert "rounded a second time" in caplog.text
     for source, bits, message in (
         (small, 16, "cannot be had"),
+        (small, 1, "rounded twice"),
         (out, 4, "holds the input"),
         (out, 8, "not 8"),
     ):
