@@ -96,5 +96,6 @@ class Bucket:
     def upload(self, folder, name):
         """Copy a local folder into the bucket, and return its address."""
         files = (file for file in Path(folder).rglob("*") if file.is_file())
-        self.fs.pipe({f"{self.url}/{name}/{f.relative_to(folder)}": f.read_bytes() for f in files})
+        for file in files:
+            self.fs.pipe_file(f"{self.url}/{name}/{file.relative_to(folder)}", file.read_bytes())
         return f"{self.url}/{name}"

@@ -143,6 +143,19 @@ def test_each_kind_of_set_reads_as_on_a_disk(bucket, photos):
         dkt.read_set(f"{bucket.url}/typo")
 
 
+@pytest.mark.parametrize("name", ["own.zarr", "own.npz"])
+def test_features_made_elsewhere_are_read(s3, tmp_path, name, monkeypatch):
+    arrays = {"features": np.eye(3), "labels": np.array([0, 1, 0])}
+    zarr.save_group(tmp_path / "own/own.zarr", **arrays)
+    np.savez(tmp_path / "own/own.npz", **arrays)
+    url = f"{s3.upload(tmp_path / 'own', 'own')}/{name}"
+    ((rows, values),) = dkt.read_set(url).slabs()
+    assert np.array_equal(values, np.eye(3)[rows])
+    monkeypatch.setitem(fsspec.config.conf, "s3", {"anon": True})
+    with pytest.raises(dkt.ObjectStoreError, match="access was refused"):
+        dkt.read_set(url)
+
+
 def test_folders_that_a_console_made_are_no_files(s3, photos):
     url = s3.upload(photos, "photos")
     for key in "photos/", "photos/cat/":

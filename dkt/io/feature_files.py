@@ -4,6 +4,7 @@ import errno
 import logging
 import zipfile
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ from dkt.io.labels import (
     without_marks,
 )
 from dkt.io.paths import is_file, is_url, open_binary, read_error
+from dkt.io.remote import is_remote, locate, reaching
 from dkt.io.tables import TABLE_SUFFIXES, open_table, read_rows
 
 logger = logging.getLogger(__name__)
@@ -78,7 +80,8 @@ class FeatureSet:
         for start in range(0, self.array.shape[0], span):
             first, last = np.searchsorted(positions, (start, start + span))
             if first < last:
-                values = np.asarray(self.array[start : start + span])
+                with _reading(self.source):
+                    values = np.asarray(self.array[start : start + span])
                 for i in range(first, last, step):
                     part = slice(i, min(i + step, last))
                     yield order[part], values[positions[part] - start].astype(np.float64)
@@ -181,12 +184,21 @@ def _by_name(table: Any, column: str | None, names: Any, features: Any) -> list[
     return labels.set_axis(paths).reindex(names, fill_value="").tolist()
 
 
+def _reading(source: str) -> AbstractContextManager[None]:
+    return reaching(source) if is_remote(source) else nullcontext()
+
+
 def _open(path: str) -> Mapping[str, Any]:
     if not (is_url(path) or Path(path).exists()):
         raise InputError(f"{path} does not exist. Check the path.")
     if not path.lower().endswith((".npz", ".npy")):
-        node = zarr.open(path, mode="r")
-        return dict(node.arrays()) if isinstance(node, zarr.Group) else {"features": node}
+        store: Any = path
+        if is_remote(path):
+            filesystem, inner = locate(path, asynchronous=True)
+            store = zarr.storage.FsspecStore(filesystem, read_only=True, path=inner)
+        with _reading(path):
+            node = zarr.open(store, mode="r")
+            return dict(node.arrays()) if isinstance(node, zarr.Group) else {"features": node}
     if is_url(path):
         with open_binary(path) as file:
             loaded = np.load(file)

@@ -10,11 +10,11 @@ from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
 from dkt.core.errors import AccessRefused, InputError, ObjectStoreError
-from dkt.io.remote import locate, reaching
+from dkt.io.remote import failure_name, locate, reaching
 
 _FIRST_BLOCK, _LARGEST_BLOCK = 2**17, 2**23  # bytes
 _WORTH_A_LISTING = 64  # objects of one folder. A request lists 1,000.
-_REQUESTS_AT_ONCE = 16
+_REQUESTS_AT_ONCE = 8  # s3fs has 10 connections, and a wait for one counts as a timeout
 
 Details = dict[str, Any]
 
@@ -93,10 +93,8 @@ def read_range(address: str, start: int = 0, end: int | None = None) -> bytes:
         except FileNotFoundError as error:
             error.errno = errno.ENOENT  # by which readers tell it from faulty content
             raise
-        except PermissionError:
-            raise
-        except OSError:  # S3 refuses a range that starts at the end, even of an empty object.
-            if filesystem.size(inner) > start:
+        except Exception as error:  # A range that starts at the end is refused, even 0 of 0 bytes.
+            if failure_name(error) not in ("InvalidRange", "416"):
                 raise
             return b""
 

@@ -3,6 +3,7 @@
 Credentials are left to s3fs and gcsfs, which find them on each machine. dkt never holds one.
 """
 
+import logging
 import os
 import posixpath
 import re
@@ -66,6 +67,8 @@ def locate(address: str, *, asynchronous: bool = False) -> tuple[fsspec.Abstract
     """
     inner, extra = safe_address(address).partition("://")[2], _extra(address)
     os.environ.setdefault("GCSFS_NO_TELEMETRY", "1")
+    if not (log := logging.getLogger("gcsfs")).level:  # It logs a failure with the server's words.
+        log.setLevel(logging.CRITICAL)
     try:
         kind = fsspec.get_filesystem_class(extra)
     except ImportError:
@@ -88,7 +91,7 @@ def reaching(address: str) -> Iterator[None]:
     except (InputError, ObjectStoreError, MemoryError):
         raise
     except Exception as error:  # the libraries raise many kinds
-        extra, name = _extra(address), _name_of(error)
+        extra, name = _extra(address), failure_name(error)
         if isinstance(error, FileNotFoundError) and name != "NoSuchBucket":
             raise
         # The next try in this process reads the credentials anew.
@@ -109,7 +112,7 @@ def _extra(address: str) -> str:
     return _EXTRAS[address.partition(":")[0].lower()]
 
 
-def _name_of(error: Exception) -> str:
+def failure_name(error: Exception) -> str:
     """Return a failure's code or type alone. The libraries' own text may quote a credential."""
     response = getattr(error.__cause__, "response", None)
     code = response.get("Error", {}).get("Code") if isinstance(response, dict) else None

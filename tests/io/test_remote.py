@@ -1,10 +1,14 @@
+import json
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import fsspec
 import pytest
 
 from dkt import InputError, ObjectStoreError
+from dkt.io.paths import read_bytes
 from dkt.io.remote import is_remote, locate, reaching, require_local, safe_address
 from tests.buckets import KEY, SECRET
 
@@ -87,6 +91,27 @@ def test_refused_credentials_are_explained_and_can_be_mended(
         fetch(f"{s3.url}/a")
     monkeypatch.undo()
     assert fetch(f"{s3.url}/a") == b"content"
+
+
+@pytest.mark.parametrize("status", [401, 403, 416])
+def test_googles_refusals_are_explained_without_its_words(status, monkeypatch, caplog):
+    class Refusing(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(json.dumps({"error": {"code": status, "message": KEY}}).encode())
+
+    with HTTPServer(("127.0.0.1", 0), Refusing) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setitem(fsspec.config.conf["gcs"], "endpoint_url", url)
+        try:
+            said = read_bytes("gs://bucket/a").decode()
+        except ObjectStoreError as error:
+            said = str(error)
+        server.shutdown()
+    assert said == "" if status == 416 else "access was refused" in said
+    assert KEY not in said + caplog.text
 
 
 def test_an_outage_is_explained(s3, minio):
