@@ -72,7 +72,7 @@ def stored_rows(features: np.ndarray, packing: Packing | None) -> np.ndarray:
 
 def chunk_file(path: Place, index: int) -> Place:
     """The file that holds a chunk of features."""
-    return path / "features" / "c" / str(index) / "0"
+    return path / f"features/c/{index}/0"
 
 
 def read_checked(file: Place) -> np.ndarray:

@@ -12,7 +12,9 @@ from dkt.core.text import choices, fold, some
 from dkt.io.feature_files import FeatureSet, holds_features, read_feature_set
 from dkt.io.image_sets import ImageSet, read_image_set
 from dkt.io.labels import NO_LABELS, RowList
+from dkt.io.remote import is_remote
 from dkt.store.features import FeatureStore, is_store
+from dkt.store.places import place_of
 
 AnySet = ImageSet | FeatureSet | FeatureStore
 
@@ -65,6 +67,8 @@ def read_set(
         return source
     given = {"labels": labels, "label_column": label_column, "split": split, "groups": groups}
     if holds_features(source):
+        if is_remote(source) and not place_of(source).exists():
+            raise InputError(f"{source} does not exist. Check the address.")
         return read_feature_set(source, **given, multi_label=multi_label)
     if not (isinstance(source, str | Path) or hasattr(source, "columns")):
         raise InputError(f"A {type(source).__name__} is not a set. Give a path or a 2-D array.")

@@ -139,5 +139,7 @@ def test_bad_addresses_are_refused_and_nothing_is_written(s3, tmp_path, monkeypa
             extract_features(ROWS, out)
         assert KEY not in str(refusal.value)
         assert SECRET not in str(refusal.value)
+    with pytest.raises(InputError, match="does not exist"):
+        extract_features(f"{s3.url}/a.zarr", "out")
     assert [*objects(s3).values()] == [b"mine"]
     assert not any(tmp_path.iterdir())
