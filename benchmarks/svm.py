@@ -12,7 +12,15 @@ import numpy as np
 from dask_ml.wrappers import Incremental
 from sklearn.linear_model import SGDClassifier
 
-from benchmarks.svm_stores import CLASSES, EXACT, one_vs_all, thousand_classes, tiny_imagenet, train
+from benchmarks.svm_stores import (
+    CLASSES,
+    EXACT,
+    attributes,
+    one_vs_all,
+    thousand_classes,
+    tiny_imagenet,
+    train,
+)
 from benchmarks.timing import print_ratios, race
 from dkt.classify.knowledge.hierarchy import Hierarchy
 from dkt.classify.knowledge.senses import choose_senses
@@ -34,18 +42,17 @@ def minibatch_hinge(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def nodes_and_attributes() -> np.ndarray:
-    """WordNet's inner nodes, and attributes of 6 classes each that leave out 6 more."""
+    """WordNet's inner nodes, and attributes."""
     names = list(tiny_imagenet().classes)
     hierarchy = Hierarchy().with_classes(names, choose_senses(names, {}))
     nodes = 2 * hierarchy.membership(names, hierarchy.inner_nodes(names)).astype(np.int8) - 1
-    ranks = np.random.default_rng(0).random((len(names), CLASSES - nodes.shape[1])).argsort(axis=0)
-    attributes = (ranks < 6).astype(np.int8) - (ranks >= 12)
-    return np.repeat(np.hstack([nodes, attributes]), CLASSES // len(names), axis=0)
+    table = np.hstack([nodes, attributes(len(names), CLASSES - nodes.shape[1])])
+    return np.repeat(table, CLASSES // len(names), axis=0)
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        store = thousand_classes(Path(folder, "rows"), ROWS)
+        store, packed = (thousand_classes(Path(folder, str(n)), ROWS, n) for n in (16, 4))
         x = store.to_dask()[:PEER_ROWS].compute().astype(np.float32)
         labels, dense = store.labels[:PEER_ROWS], nodes_and_attributes()
         signs = one_vs_all(CLASSES)[labels].astype(np.float32)
@@ -57,6 +64,7 @@ def main() -> None:
             {
                 "bare product": lambda: x @ weights.T,
                 "dkt": lambda: train(store, EXACT),
+                "dkt, from 4 bits": lambda: train(packed, EXACT),
                 "dkt, nodes and attributes": lambda: train(store, EXACT, dense),
                 "NumPy minibatch hinge": lambda: minibatch_hinge(x, signs),
                 "SGDClassifier": lambda: SGDClassifier(**sgd).partial_fit(x, rare, classes),
@@ -66,7 +74,7 @@ def main() -> None:
                     classes=classes,
                 ),
             },
-            repeats=2,
+            repeats=1,
         )
     for name, times in seconds.items():
         rows = ROWS if name.startswith("dkt") else PEER_ROWS
@@ -74,7 +82,7 @@ def main() -> None:
         seconds[name] = [time * ROWS * CLASSES / rows / columns for time in times]
     title = f"An epoch of {ROWS:,} rows x {x.shape[1]:,} features x {CLASSES:,} classifiers"
     print_ratios(title, seconds)
-    print_ratios(title, dict(list(seconds.items())[:3]), base="bare product")
+    print_ratios(title, dict(list(seconds.items())[:4]), base="bare product")
 
 
 if __name__ == "__main__":

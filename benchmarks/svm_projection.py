@@ -1,163 +1,206 @@
 """A projection, not a measurement, of the paper's training on a cluster.
 
-The wavefront is simulated task by task, with the blocks, groups and rounds that dkt would choose.
-The times of tasks and checkpoints are measured here, on real rows. The network's and the shared
-disk's speeds are assumed.
+The model adds up what each group of columns costs, for the groups that dkt would choose, and hands
+them to the cores in turn. Its costs are measured here, on real rows in their first epoch, when the
+most margins are violated. It is checked against real runs on one and two workers, which needs an
+idle machine. The speeds of the network and the shared disk are assumed, and so is that a host's
+memory serves all its cores as well as it serves two.
 """
 
 import heapq
-import math
 import tempfile
 import time
-import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from scipy.io import loadmat
 
-from benchmarks.svm_stores import CLASSES, EXACT, FAST, one_vs_all, thousand_classes
-from dkt.classify.svm.blocks import (
-    MOST_ROWS,
-    Layout,
-    Recycler,
-    Stretch,
-    Weights,
-    descend,
-    load_block,
-)
-from dkt.classify.svm.columns import Columns, Training
-from dkt.classify.svm.kernels import BATCH
-from dkt.classify.svm.wavefront import (
-    BLOCKS_IN_FLIGHT,
-    Budget,
-    count_blocks,
-    deal_groups,
-    round_rows,
-)
+from benchmarks.svm_stores import CLASSES, attributes, one_vs_all, thousand_classes, train
+from benchmarks.timing import data_folder
+from dkt.classify.knowledge.hierarchy import Hierarchy, read_hierarchy
+from dkt.classify.svm.apart import block_batches, count_groups, deal
+from dkt.classify.svm.blocks import Recycler
+from dkt.classify.svm.columns import Columns
+from dkt.classify.svm.layouts import Layout, layout_of
+from dkt.classify.svm.passes import MOST_ROWS, Descent, Pass, Validation
+from dkt.classify.svm.rows import Selection
+from dkt.classify.svm.search import MOST_EPOCHS, PACKED_START, PROBE_CLASSES, TRIAL_EPOCHS
 from dkt.runtime.plan import seconds_of
-from dkt.runtime.workers import Resources
+from dkt.runtime.workers import Resources, local_cluster
 from dkt.store.features import FeatureStore
 
-ROWS, EPOCHS = 1_260_000, 20
-LINK = 1.25e9  # bytes a second to or from a worker or the driver: 10 Gbit/s
-DISK = 10e9  # bytes a second from the shared file system, to all workers together
-TASK_SECONDS = 1e-3  # of the scheduler
-GROUP_SIZES = (6, 24, 96, 249)
-CLUSTERS = [
-    (32, 1, 1),
-    (8, 4, 1),
-    (256, 1, 1),
-    (64, 4, 1),
-    (64, 4, 4),
-]  # workers, threads, replicas
+ROWS, ATTRIBUTES = 1_200_000, 3630  # with the leaves and the inner nodes, 5,000 classifiers
+HOST_CORES, WORKER_MEMORY = 32, 4 * 10**9
+LINK = 1.25e9  # bytes a second to a host: 10 Gbit/s
+DISK = 10e9  # bytes a second from the shared file system, to all hosts together
+TASK_SECONDS = 0.01  # of the driver
+ONE_EPOCH = replace(PACKED_START, epochs=1)
 
 
 @dataclass(frozen=True)
-class Times:
-    """Seconds: a row to load, a row for each of `GROUP_SIZES`, and a byte of checkpoint."""
+class Costs:
+    """Seconds of one core.
 
-    load: float
-    groups: list[float]
-    checkpoint: float
+    Attributes
+    ----------
+    order
+        To put a row in its place in an epoch.
+    sparse, dense
+        To read and check a row, if few are read and if all are.
+    score
+        To score a row with a tile.
+    leaf, other
+        The steps, for each row that a one-vs-all column meets, or another column.
+    epoch, finish, collect
+        For a column: to end an epoch, to write its result, and for the driver to take that.
+    """
 
-    def group(self, columns: int) -> float:
-        return float(np.interp(columns, GROUP_SIZES, self.groups))
-
-
-def measure(store: FeatureStore, layout: Layout, columns: Columns, folder: Path) -> Times:
-    """Time a block's tasks on weights that have been through the block before."""
-    rows = len(store.labels) // 2
-    draws = np.random.default_rng(0).random(2 * rows)
-    both = Stretch(np.arange(2 * rows), store.labels, draws, draws < columns.rates.max(), seen=0)
-    stretches, recycler = both.divide(2), Recycler(both.batches * layout.batch_bytes)
-    load = seconds_of(lambda: load_block(store, layout, stretches[0], recycler)) / rows
-    first, second = (load_block(store, layout, stretch, recycler) for stretch in stretches)
-    v = np.zeros((len(layout.spans), max(GROUP_SIZES), layout.width), np.float32)
-    trained = Weights(v, np.zeros((max(GROUP_SIZES), layout.parts)))
-    descend(columns.take(np.arange(max(GROUP_SIZES))), trained, first)
-    groups = []
-    for group in map(np.arange, GROUP_SIZES):
-        start = time.process_time()
-        descend(columns.take(group), trained.take(group), second)
-        groups.append((time.process_time() - start) / rows)
-
-    def save() -> None:
-        (folder / "checkpoint").write_bytes(v.copy().data)
-        zlib.crc32((folder / "checkpoint").read_bytes())
-
-    return Times(load, groups, seconds_of(save) / v.nbytes)
+    order: float
+    sparse: float
+    dense: float
+    score: float
+    leaf: float
+    other: float
+    epoch: float
+    finish: float
+    collect: float
 
 
-def wavefront(
-    blocks: int, groups: int, workers: int, threads: int, load: float, task: float, hop: float
-) -> float:
-    """Return when the last task ends. The driver sends the groups, and fetches them, in turn."""
-    free = [[0.0] * threads for _ in range(workers)]
-    ready = [(group + 1) * hop for group in range(groups)]
-    loaded: dict[int, float] = {}
+def met_by(columns: Columns) -> float:
+    """Return the share of the rows that any of the `columns` meets, among classes of one size."""
+    positive = (columns.targets[:, :-1] > 0).any(axis=0).mean()
+    return positive + (1 - positive) * columns.rates.max()
 
-    def run(block: int, earliest: float, seconds: float) -> float:
-        lanes = free[block % workers]
-        end = max(earliest, heapq.heappop(lanes)) + seconds
-        heapq.heappush(lanes, end)
-        return end
 
-    ahead = BLOCKS_IN_FLIGHT * workers
-    for block in range(min(ahead, blocks)):
-        loaded[block] = run(block, 0, load)
-    for block in range(blocks):
-        sent = 0.0
-        for group in range(groups):
-            end = run(block, max(ready[group], loaded[block]), task)
-            ready[group] = sent = max(end, sent) + hop
-        if block + ahead < blocks:
-            loaded[block + ahead] = run(block, end, load)
-    return max(ready)
+def tiles_meet(layout: Layout, columns: Columns) -> float:
+    """Return how many tiles the average row meets."""
+    tiles = np.split(np.arange(len(columns)), range(layout.tile, len(columns), layout.tile))
+    return sum(met_by(columns.take(tile)) for tile in tiles)
+
+
+def measure(store: FeatureStore, layout: Layout, folder: Path) -> Costs:
+    """Time the pieces of a group's task."""
+    rows = Selection(store, np.arange(store.shape[0]), store.labels)
+    nothing = Validation.of(rows.take(np.arange(0)), np.arange(0), 0)
+    recycler, counts = Recycler(block_batches(layout) * layout.batch_bytes), np.ones(CLASSES)
+
+    def pass_of(targets: np.ndarray) -> Pass:
+        return Pass(rows, layout, Columns.of(targets, counts, ONE_EPOCH), nothing, 1, 1, 0)
+
+    def epoch_of(work: Pass) -> np.ndarray:
+        """Return the seconds to read, to score with a tile and to descend, for each row."""
+        (stretch,), weights, seconds = work.stretches(0), layout.zeros(len(work.columns)), []
+        for piece in stretch.divide(-(-stretch.batches // block_batches(layout))):
+            clock = [time.process_time()]
+            block = layout.load(store, piece, recycler)
+            clock.append(time.process_time())
+            layout.descend(work.columns, weights, block)
+            clock.append(time.process_time())
+            layout.multiply(weights, layout.tile, block[:4])
+            seconds.append(np.diff([*clock, time.process_time()]))
+            del block
+        return np.sum(seconds, axis=0) / len(rows) / [met_by(work.columns), 1, met_by(work.columns)]
+
+    leaves, others = pass_of(one_vs_all(CLASSES)[:, :100]), pass_of(attributes(CLASSES, 100))
+    epoch_of(pass_of(attributes(CLASSES, 5)))
+    (sparse, leaf, _), (dense, other, score) = epoch_of(leaves), epoch_of(others)
+    leaf, other = (
+        (seconds - score * tiles_meet(layout, work.columns)) / work.shares.sum()
+        for seconds, work in ((leaf, leaves), (other, others))
+    )
+    many = Selection(store, np.arange(ROWS), np.resize(store.labels, ROWS))
+    order = seconds_of(lambda: replace(others, training=many).stretches(0)) / ROWS
+    descent = Descent.start(others)
+    epoch = seconds_of(lambda: descent.end_epoch(others, 1)) / len(others.columns)
+
+    few, wide = thousand_classes(folder / "few", 1), attributes(CLASSES, 400)
+    one_row = np.arange(few.shape[0]) > 0
+    with local_cluster(1, memory=WORKER_MEMORY) as client:
+        for turn in range(2):
+            before = np.array([*client.run(time.process_time).values(), time.process_time()])
+            train(few.without(np.flatnonzero(one_row)), ONE_EPOCH, wide, folder / f"few {turn}")
+            after = [*client.run(time.process_time).values(), time.process_time()]
+    finish, collect = (after - before) / wide.shape[1]
+    return Costs(order, sparse, dense, score, leaf, other, epoch, finish - epoch, collect)
 
 
 def project(
-    times: Times, layout: Layout, pairs: float, validation: float, cluster: tuple[int, int, int]
+    costs: Costs,
+    layout: Layout,
+    targets: np.ndarray,
+    rows: int,
+    epochs: int,
+    cores: int,
+    *,
+    fetched: float = 0,
+    judged: int = 0,
 ) -> float:
-    """Return the seconds of an epoch."""
-    workers, threads, replicas = cluster
-    available = Resources(workers, threads, 4 * 10**9)
-    budget = Budget.of(layout, CLASSES, ROWS, available)
-    rounds = math.ceil(ROWS / replicas / round_rows(layout, pairs, replicas, available))
-    rows, team = ROWS / replicas / rounds, workers // replicas
-    blocks = count_blocks(math.ceil(rows / BATCH), budget.block_batches, team)
-    groups = deal_groups(budget.columns, blocks, team, threads)
-    row_bytes, weight_bytes = 2 * layout.size, 4 * layout.size * budget.columns
-    load = rows / blocks * (times.load + row_bytes / min(LINK, DISK / workers))
-    task, hop = rows / blocks * times.group(len(groups[0])), weight_bytes / len(groups) / LINK
-    sweep = wavefront(blocks, len(groups), team, threads, load, task, hop)
-    sweep = max(
-        sweep, TASK_SECONDS * replicas * blocks * len(groups), ROWS / rounds * row_bytes / DISK
-    )
-    other_replicas = 2 * (replicas - 1) * weight_bytes / LINK
-    checkpoint = (replicas + 1) * weight_bytes * (times.checkpoint + 2 / LINK)
-    return rounds * (sweep + other_replicas + checkpoint) + validation
+    """Return the seconds of a training whose first epoch waits `fetched` for its last row."""
+    columns = Columns.of(targets, np.ones(len(targets)), PACKED_START)
+    is_leaf = (targets > 0).sum(axis=0) == 1
+    order = np.lexsort((columns.rates, ~is_leaf))
+    columns, is_leaf = columns.take(order), is_leaf[order]
+    shares, cluster = columns.shares(np.ones(len(targets))), Resources(cores, 1, WORKER_MEMORY)
+    count = count_groups(layout, shares, rows, epochs, cluster, min(cores, HOST_CORES))
+    groups, free = deal(layout, shares, count), [0.0] * cores
+    for members in (np.flatnonzero(groups == group) for group in range(count)):
+        own, leaves = columns.take(members), is_leaf[members]
+        read = met_by(own) * np.interp(met_by(own), [0, 1], [costs.sparse, costs.dense])
+        steps = shares[members] @ np.where(leaves, costs.leaf, costs.other)
+        epoch = rows * (costs.order + read + costs.score * tiles_meet(layout, own) + steps)
+        epoch += len(own) * costs.epoch + judged * leaves.sum() * costs.score / layout.tile
+        end = max(heapq.heappop(free) + epoch, fetched) + (epochs - 1) * epoch
+        heapq.heappush(free, end + len(own) * costs.finish)
+    return max(free) + count * TASK_SECONDS + len(columns) * costs.collect
+
+
+def check(costs: Costs, layout: Layout, store: FeatureStore, folder: Path) -> None:
+    """Print the model's times beside those of real runs."""
+    targets = np.hstack([one_vs_all(CLASSES)[:, :400], attributes(CLASSES, 1600)])
+    few = FeatureStore.open(folder / "few")
+    for workers in (1, 2):
+        with local_cluster(workers, memory=WORKER_MEMORY):
+            train(few, ONE_EPOCH, targets[:, -30:], folder / f"warm {workers}")
+            start = time.perf_counter()
+            train(store, ONE_EPOCH, targets, folder / f"check {workers}")
+            real = time.perf_counter() - start
+        model = project(costs, layout, targets, store.shape[0], 1, workers)
+        print(f"{workers} worker(s): {real:.1f} s; model {model:.1f} s ({model / real - 1:+.0%})")
+
+
+def the_papers_table() -> np.ndarray:
+    """Return ILSVRC2010's leaves and inner nodes, and attributes."""
+    kit = data_folder() / "ilsvrc2010" / "meta.mat"
+    names = [synset["WNID"] for synset in loadmat(kit, simplify_cells=True)["synsets"][:CLASSES]]
+    hierarchy = read_hierarchy(kit, names, Hierarchy())
+    nodes = 2 * hierarchy.membership(names, hierarchy.inner_nodes(names)).astype(np.int8) - 1
+    table = np.hstack([one_vs_all(CLASSES), nodes, attributes(CLASSES, ATTRIBUTES)])
+    return np.unique(table, axis=1)
 
 
 def main() -> None:
-    print(f"PROJECTION: {ROWS:,} rows, {CLASSES:,} classifiers, {EPOCHS} epochs.")
-    print("The paper reports 20 hours on 32 cores.")
-    modes: dict[str, Training] = {"exact": replace(EXACT, joined=False), "fast": FAST}
-    counts, validation = np.full(CLASSES, ROWS // CLASSES), 0.0
-    with tempfile.TemporaryDirectory() as folder:
-        store = thousand_classes(Path(folder, "rows"), 16 * BATCH)
-        for name, settings in modes.items():
-            layout = Layout.of(store.blocks, joined=bool(settings.joined))
-            columns = Columns.of(one_vs_all(CLASSES), counts, settings)
-            times = measure(store, layout, columns, Path(folder))
-            validation = validation or MOST_ROWS * CLASSES * times.groups[-1] / GROUP_SIZES[-1]
-            shown = np.round(1e6 * np.array(times.groups))
-            print(
-                f"{name}: {1e6 * times.load:.0f} us to load a row; {GROUP_SIZES} columns: {shown}"
-            )
-            for cluster in CLUSTERS:
-                seconds = project(times, layout, columns.pairs(counts), validation, cluster)
-                line = "  {} workers x {} threads, {} replica(s):".format(*cluster)
-                print(f"{line} {EPOCHS * seconds / 60:.0f} minutes")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        store = thousand_classes(folder / "rows", 60_000)
+        layout = layout_of(store.blocks, store.packing, PACKED_START)
+        costs = measure(thousand_classes(folder / "sample", 19_968), layout, folder)
+        print("Microseconds:", {name: round(1e6 * cost, 2) for name, cost in vars(costs).items()})
+        check(costs, layout, store, folder)
+    table, probe = the_papers_table(), one_vs_all(PROBE_CLASSES)
+    print(f"PROJECTION: {ROWS:,} rows, {table.shape[1]:,} classifiers, {PACKED_START}")
+    for cores in (32, 256):
+        a_row = store.packing.row_bytes / min(LINK, DISK * HOST_CORES / cores)
+        job = costs, layout, table, ROWS, PACKED_START.epochs, cores
+        cold, warm = project(*job, fetched=ROWS * a_row, judged=MOST_ROWS), project(*job)
+        rows = ROWS * PROBE_CLASSES // CLASSES
+        trials = (7, TRIAL_EPOCHS), (7, TRIAL_EPOCHS), (2, TRIAL_EPOCHS), (1, MOST_EPOCHS)
+        search = 3 * rows * a_row + sum(  # a copy of its rows is read, written and read
+            project(costs, layout, np.tile(probe, count), rows, epochs, cores, judged=MOST_ROWS)
+            for count, epochs in trials
+        )
+        print(f"{cores} cores: {cold:.0f} s from the shared disk, {warm:.0f} s from the cache;")
+        print(f"  a search with one move takes {search:.0f} s")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Train 1,000 classifiers on 20,000 and on 200,000 rows of 53,768 features, on two workers of 3 GB.
 
-It needs 24 GB of temporary disk.
+It needs 6 GB of temporary disk, or 24 GB with --bits 16.
 """
 
 import argparse
@@ -13,9 +13,10 @@ import numpy as np
 from dask.utils import format_bytes
 from distributed import Client
 
-from benchmarks.svm_stores import CLASSES, EXACT, FAST, one_vs_all, thousand_classes, train
+from benchmarks.svm_stores import CLASSES, one_vs_all, thousand_classes, train
 from dkt.classify.svm.columns import Training
 from dkt.classify.svm.plan import plan_training
+from dkt.classify.svm.search import starting_point
 from dkt.runtime.plan import WORKER_BYTES
 from dkt.runtime.workers import cluster_resources, local_cluster
 
@@ -33,14 +34,17 @@ def clocks(client: Client) -> np.ndarray:
     return np.array([time.perf_counter(), workers + time.process_time()])
 
 
-def compare(folder: Path, settings: Training) -> None:
+def compare(folder: Path, bits: int) -> None:
+    settings = starting_point(Training(epochs=1), packed=bits < 16)
     for rows in (20_000, 200_000):
-        store = thousand_classes(folder / f"{rows} rows", rows)
+        store = thousand_classes(folder / f"{rows} rows", rows, bits)
         with local_cluster(2, memory=MEMORY) as client:
-            train(thousand_classes(folder / f"{rows} warm", 512), EXACT, one_vs_all(CLASSES)[:, :6])
+            few = thousand_classes(folder / f"{rows} warm", 512, bits)
+            train(few, settings, one_vs_all(CLASSES)[:, :30])
             (plan,) = plan_training(
                 rows,
                 store.blocks,
+                bits=bits,
                 classes=CLASSES,
                 columns=CLASSES,
                 settings=settings,
@@ -61,10 +65,10 @@ def compare(folder: Path, settings: Training) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--exact", action="store_true", help="meet every negative")
+    parser.add_argument("--bits", type=int, default=4)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        compare(Path(folder), EXACT if options.exact else FAST)
+        compare(Path(folder), options.bits)
 
 
 if __name__ == "__main__":

@@ -141,7 +141,8 @@ class _Scoring:
     def plan(self, available: Resources) -> list[Plan]:
         """Return what the new classes, the features and their scores need."""
         shape = self.extension.model.linear.weights.shape
-        scoring = plan_scoring(len(self.features.found.rows), *shape)
+        rows, packed = len(self.features.found.rows), self.features.bits < 16
+        scoring = plan_scoring(rows, *shape, packed=packed)
         return [*self.extension.plan(available), *self.features.plan(available), scoring]
 
     def _write(self, *tables: pd.DataFrame) -> None:

@@ -1,11 +1,12 @@
 """Scoring a feature store as chunked dask.array products.
 
 A task reads its own rows and streams the stored weights past them. So no features or weights pass
-through the scheduler, and neither the whole score matrix nor all the weights are held at once.
+through the scheduler, and the whole score matrix is never held. Only weights of 8 bits stay in a
+worker from task to task.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 
 import dask
 import dask.array as da
@@ -14,11 +15,12 @@ import numpy as np
 from dkt.classify.answers import ANSWER, Predictor
 from dkt.classify.methods.method_set import MethodSet
 from dkt.classify.methods.scores import Scores, tie_break_keys
+from dkt.classify.products import LARGEST, Levels, forget
 from dkt.classify.svm.columns import Linear
 from dkt.runtime.dispatch import LARGE_GRAPHS
 from dkt.runtime.plan import Plan, seconds_of
 from dkt.runtime.progress import Progress
-from dkt.runtime.workers import cluster_resources
+from dkt.runtime.workers import cluster_resources, current_client
 from dkt.store.features import FeatureStore
 from dkt.store.models import StoredWeights
 
@@ -60,7 +62,7 @@ def rank(
     )
 
 
-def plan_scoring(rows: int, columns: int, width: int) -> Plan:
+def plan_scoring(rows: int, columns: int, width: int, *, packed: bool) -> Plan:
     """Return what scoring `rows` against `columns` classifiers will need."""
 
     def seconds() -> float:
@@ -68,6 +70,7 @@ def plan_scoring(rows: int, columns: int, width: int) -> Plan:
         return seconds_of(lambda: sample[:128] @ sample.T) * rows * columns / (128 * 256)
 
     memory = min(rows, TASK_ROWS) * (6 * width + 32 * columns) + min(2**27, 8 * columns * width)
+    memory += columns * width * (packed and columns * width <= LARGEST)
     return Plan("score", rows, "rows", -(-rows // TASK_ROWS), memory, 0, seconds)
 
 
@@ -82,6 +85,9 @@ def stream(array: da.Array) -> Iterator[tuple[slice, np.ndarray]]:
         yield slice(done, done := done + len(part)), part
         progress.advance(len(part))
     progress.close(finished=True)
+    forget()
+    if client := current_client():
+        client.run(forget, on_error="ignore")
 
 
 def gather(array: da.Array) -> np.ndarray:
@@ -93,14 +99,26 @@ def gather(array: da.Array) -> np.ndarray:
 
 
 def _score_rows(store: FeatureStore, weights: StoredWeights, rows: np.ndarray) -> np.ndarray:
-    return _score(store.read_rows(rows).astype(np.float32), store.blocks, weights)
+    return _score(store, weights, rows, partial(_features, store, rows))
 
 
-def _score(features: np.ndarray, blocks: dict[str, slice], weights: StoredWeights) -> np.ndarray:
-    scores, done = np.empty((len(features), *weights.bias.shape), np.float32), 0
-    for chunk, bias in weights.chunks():
-        columns = slice(done, done := done + len(chunk))
-        scores[:, columns] = Linear(chunk, bias, blocks).block_scores(features)
+def _features(store: FeatureStore, rows: np.ndarray) -> np.ndarray:
+    if store.packing:
+        return store.packing.unpack(store.read_packed(rows), np.float32)
+    return store.read_rows(rows).astype(np.float32)
+
+
+def _score(
+    store: FeatureStore, weights: StoredWeights, rows: np.ndarray, read: Callable[[], np.ndarray]
+) -> np.ndarray:
+    if store.packing and (levels := Levels.of(weights, store.packing)):
+        scores = levels.products(store.read_packed(rows)) + weights.bias
+    else:
+        features, done = read(), 0
+        scores = np.empty((len(rows), *weights.bias.shape), np.float32)
+        for chunk, bias in weights.chunks():
+            columns = slice(done, done := done + len(chunk))
+            scores[:, columns] = Linear(chunk, bias, store.blocks).block_scores(features)
     return scores if weights.mix is None else weights.mix.T @ scores
 
 
@@ -112,8 +130,8 @@ def _rank_rows(
     rows: np.ndarray,
     row_keys: np.ndarray,
 ) -> np.ndarray:
-    features = store.read_rows(rows).astype(np.float32)
-    scores = wrap(_score(features, store.blocks, weights), features=features)
+    read = cache(partial(_features, store, rows))
+    scores = wrap(_score(store, weights, rows, read), read=read)
     return np.stack([predictor(scores, row_keys) for predictor in predictors], axis=1)
 
 

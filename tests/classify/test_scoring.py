@@ -1,16 +1,22 @@
 import tracemalloc
+from dataclasses import replace
 from types import SimpleNamespace
 
 import dask
 import numpy as np
+import pytest
 import xarray as xr
 
 from dkt.classify.answers import Predictor
 from dkt.classify.methods.base import mean_of
 from dkt.classify.methods.scores import Statistics
-from dkt.classify.scoring import gather, rank
+from dkt.classify.products import Levels
+from dkt.classify.scoring import block_scores, gather, rank
+from dkt.classify.svm.search import START
+from dkt.classify.svm.train import train_columns
 from dkt.store.format import write_store
 from dkt.store.models import FORMAT, StoredWeights
+from tests.classify.svm.twins import blobs, one_vs_all, store_of
 from tests.store.stores import write_features
 
 
@@ -46,3 +52,19 @@ def test_150000_rows_against_5000_classifiers_never_hold_the_score_matrix(tmp_pa
     assert peak < 4 * rows * columns / 10
     expected = features @ (links @ weights / links.sum(axis=1, keepdims=True)).T
     assert np.mean(best[:, 0, 0] == expected.argmax(axis=1)) > 0.9999
+
+
+@pytest.mark.parametrize(("bits", "fast"), [(4, True), (2, True), (1, True), (4, False)])
+def test_packed_rows_get_the_scores_of_their_numbers(tmp_path, bits, fast):
+    x, labels = blobs(900, 333, 7)
+    x[:, 200:], blocks = np.maximum(x[:, 200:], 0), {"a": slice(0, 200), "b": slice(200, 333)}
+    store, rows = store_of(tmp_path / "x", x, labels, blocks=blocks, bits=bits), np.arange(1, 900)
+    settings = replace(START, epochs=1, fast=fast)
+    linear = train_columns(store, one_vs_all(7), held_out=labels < 0, settings=settings)
+    root = xr.Dataset({"weights": (("column", "feature"), linear.weights)})
+    write_store(tmp_path / "model", FORMAT, {"": root.assign_attrs(fingerprint="f")})
+    stored = StoredWeights(tmp_path / "model", "f", linear.bias)
+
+    assert (Levels.of(stored, store.packing) is not None) == fast
+    expected = linear.block_scores(store.packing.unpack(store.read_packed(rows), np.float32))
+    np.testing.assert_allclose(gather(block_scores(store, rows, stored)), expected, atol=1e-5)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -79,7 +79,7 @@ class MethodSet:
 
     def scores(self, blocks: np.ndarray, features: np.ndarray | None = None) -> Scores:
         """Wrap the classifiers' (rows, columns, blocks) scores for the methods."""
-        return Scores(blocks, self.statistics, self.table.leaves, features)
+        return Scores(blocks, self.statistics, self.table.leaves, partial(np.asarray, features))
 
     @cached_property
     def reference(self) -> Scores:

@@ -1,7 +1,7 @@
 """Scores: the classifiers', in each form that the equations take, and the ranking of classes'."""
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -44,14 +44,20 @@ class Statistics:
 class Scores:
     """Every classifier's scores of some rows, the first `leaves` classifiers being one-vs-all.
 
-    `blocks` is (rows, columns, blocks), and most other forms are (rows, columns). `features` are
-    the rows themselves, which a head takes.
+    `blocks` is (rows, columns, blocks), and most other forms are (rows, columns). `read` gives
+    the rows themselves.
     """
 
     blocks: np.ndarray
     statistics: Statistics
     leaves: int
-    features: np.ndarray | None = None
+    read: Callable[[], np.ndarray] | None = None
+
+    @property
+    def features(self) -> np.ndarray:
+        """The rows, which only a head takes."""
+        assert self.read
+        return self.read()
 
     @cached_property
     def raw(self) -> np.ndarray:

@@ -20,7 +20,8 @@ from dkt.classify.svm.kernels import BATCH
 from dkt.classify.svm.layouts import Layout
 from dkt.classify.svm.passes import MOST_ROWS, Descent, Pass
 from dkt.classify.svm.rows import ArrayRows, Selection
-from dkt.classify.svm.wavefront import ROUND_SECONDS, Round, row_seconds, sweep_here
+from dkt.classify.svm.wavefront import Round, row_seconds, sweep_here
+from dkt.io.remote import is_remote
 from dkt.runtime.checkpoint import Parts, require_part, write_part
 from dkt.runtime.plan import task_memory
 from dkt.runtime.stage import Stage, Unit
@@ -33,6 +34,7 @@ from dkt.runtime.workers import (
 )
 
 LARGEST_GROUP = 48 * 2**20  # bytes of float32 weights
+GROUP_SECONDS = 300  # what a lost worker may cost; more groups would read more
 BLOCK_BYTES = 40 * 2**20
 _COPIES = 5  # of a group's weights, while its part is written
 _EPOCH_BYTES = 100  # for each row: its place, class and draw, and their copies
@@ -52,7 +54,7 @@ class Group:
 def group_memory(layout: Layout, columns: int, rows: int) -> int:
     """Return the most bytes that a task holds."""
     weights = _COPIES * min(LARGEST_GROUP, 4 * layout.size * columns)
-    held = min(2 * rows, MOST_ROWS + BATCH * _block_batches(layout)) * layout.batch_bytes // BATCH
+    held = min(2 * rows, MOST_ROWS + BATCH * block_batches(layout)) * layout.batch_bytes // BATCH
     return weights + held + layout.reading_bytes(rows) + _EPOCH_BYTES * rows
 
 
@@ -68,7 +70,7 @@ def count_groups(
     if memory > task_memory(available) or rows * layout.batch_bytes / BATCH > cache:
         return 0
     seconds = epochs * rows * row_seconds(layout, shares.sum())
-    fewest = max(seconds / ROUND_SECONDS, len(shares) * 4 * layout.size / LARGEST_GROUP)
+    fewest = max(seconds / GROUP_SECONDS, len(shares) * 4 * layout.size / LARGEST_GROUP)
     count = min(cores * math.ceil(fewest / cores), math.ceil(len(shares) / layout.tile))
     return count if len(shares) >= count * layout.fewest_apart else 0
 
@@ -88,8 +90,9 @@ def deal(layout: Layout, shares: np.ndarray, count: int) -> np.ndarray:
 
 def choose_groups(work: Pass, stage: Stage | None) -> list[np.ndarray]:
     """Return the columns of each group, or none for the wavefront. A rerun keeps the choice."""
-    if stage is None or isinstance(work.training.rows, ArrayRows):
-        return []
+    rows = work.training.rows
+    if stage is None or isinstance(rows, ArrayRows) or is_remote(getattr(rows, "path", "")):
+        return []  # the rows are in no file cache
 
     def choose() -> dict[str, np.ndarray]:
         available, client = cluster_resources(), current_client()
@@ -128,7 +131,8 @@ def history_of(work: Pass, groups: list[np.ndarray], parts: Parts) -> np.ndarray
     return np.array(history)
 
 
-def _block_batches(layout: Layout) -> int:
+def block_batches(layout: Layout) -> int:
+    """Return the most batches that a task reads at once."""
     return max(1, BLOCK_BYTES // layout.batch_bytes)
 
 
@@ -136,7 +140,7 @@ def _train_group(
     work: Pass, file: Path, mean: bool | None, items: Sequence[Group]
 ) -> dict[str, np.ndarray]:
     (group,), rows = items, Selection(work.training.rows, **require_part(file).arrays)
-    work, batches = replace(work, training=rows, columns=group.columns), _block_batches(work.layout)
+    work, batches = replace(work, training=rows, columns=group.columns), block_batches(work.layout)
     descent, recycler, scores = Descent.start(work), Recycler(batches * work.layout.batch_bytes), []
     for epoch in range(work.epochs):
         this = Round(rows.rows, work.layout, work.columns, work.stretches(epoch), batches)

@@ -136,13 +136,13 @@ class Columns:
 def negative_share(targets: np.ndarray, counts: np.ndarray, balance: float) -> np.ndarray:
     """Return the weight of a negative row in each column, where a positive weighs 1.
 
-    With k positive classes, the negatives together weigh ``balance / sqrt(k)`` times as much as the
-    positives, though that division never takes them below par. Such a column then ranks held-out
-    rows about as well as with the full balance, and samples far fewer.
+    With k positive classes, the negatives together weigh ``balance / k`` times as much as the
+    positives, as for one class, but no less than ``min(balance, 8) / sqrt(k)`` or than par. Such a
+    column ranks held-out rows about as well as with the full balance, and samples far fewer.
     """
     positives, negatives = counts @ (targets > 0), counts @ (targets < 0)
     classes = np.maximum((targets > 0).sum(axis=0), 1)
-    ratio = np.maximum(balance / np.sqrt(classes), min(balance, 1))
+    ratio = np.maximum(balance / classes, min(balance, 8) / np.sqrt(classes)).clip(min(balance, 1))
     return np.minimum(1, ratio * np.maximum(positives, 1) / np.maximum(negatives, 1))
 
 

@@ -18,7 +18,8 @@ from dkt.classify.svm.search import PROBE_CLASSES, starting_point
 from dkt.classify.svm.wavefront import Budget, count_blocks, deal_groups
 from dkt.runtime.plan import Plan, seconds_of
 from dkt.runtime.workers import Resources
-from dkt.store.features import packing_of, row_bytes, stored_rows
+from dkt.store.chunks import stored_rows
+from dkt.store.features import packing_of, row_bytes
 
 POSITIVE_SHARE = 0.03  # of the classes, assumed for a column that is not one-vs-all
 READ_BYTES_A_SECOND = 1.5e9  # assumed, checksum included
@@ -40,7 +41,7 @@ def plan_training(
 
     Settings that are still open are taken as the search's starting point.
     """
-    start = starting_point(settings)
+    start = starting_point(settings, packed=bits < 16)
     plan = partial(_plan, blocks, bits, available)
     plans = [plan("train", rows, classes, min(1, classes / columns), columns, start)]
     if not settings.complete:

@@ -29,7 +29,11 @@ from dkt.store.features import FeatureStore
 
 logger = logging.getLogger(__name__)
 
-START = Training(regularization=1e-5, step=1.0, balance=8.0, epochs=8, joined=False, fast=True)
+USUAL_EPOCHS = 8
+START = Training(
+    regularization=1e-5, step=1.0, balance=8.0, epochs=USUAL_EPOCHS, joined=False, fast=True
+)
+PACKED_START = replace(START, step=0.5, balance=32.0, joined=True)  # its negatives cost less
 FACTORS = {"step": 3, "balance": 3, "regularization": 10}  # from a value to its neighbours
 MOST_MOVES = 4
 TRIAL_EPOCHS = 5
@@ -59,7 +63,7 @@ def choose_settings(
         settings = replace(settings, fast=True)
     if settings.complete:
         return settings
-    best = starting_point(settings)
+    best = starting_point(settings, packed=bool(rows.packing))
     split = split_rows(rows, used, held_out, validation, settings.seed)
     stage = Stage("search", folder, rows.fingerprint, noun="rows") if folder else None
     with stage or nullcontext():
@@ -67,11 +71,13 @@ def choose_settings(
             logger.warning("Too few rows are held out to choose settings: using the usual ones.")
             return best
         fewest = min(MOST_EPOCHS, max(3, math.ceil(FEWEST_STEPS / len(split.training))))
+        if best.fast and used.sum() > PROBE_CLASSES:  # the probe meets all its negatives sooner
+            fewest = max(fewest, USUAL_EPOCHS)
         epochs = min(TRIAL_EPOCHS, settings.epochs or TRIAL_EPOCHS)
         trials = Trials(probe, epochs)
         best = _climb(trials, best, [name for name in FACTORS if getattr(settings, name) is None])
         if settings.joined is None and len(rows.blocks) > 1:
-            best = trials.best(best, *_joined(best, len(rows.blocks), settings))
+            best = trials.best(best, *_otherwise_joined(best, len(rows.blocks), settings))
         if settings.epochs and settings.fast is not None:
             return best
         chosen, loss = _with_epochs(probe, best, settings.epochs, fewest)
@@ -82,9 +88,10 @@ def choose_settings(
     return chosen
 
 
-def starting_point(settings: Training) -> Training:
+def starting_point(settings: Training, *, packed: bool) -> Training:
     """Fill in the open `settings` with values that suit most rows of unit length."""
-    return replace(START, **{name: v for name, v in asdict(settings).items() if v is not None})
+    given = {name: value for name, value in asdict(settings).items() if value is not None}
+    return replace(PACKED_START if packed else START, **given)
 
 
 @dataclass(frozen=True, eq=False)
@@ -214,11 +221,12 @@ def _neighbours(settings: Training, name: str) -> list[Training]:
     return [replace(settings, **{name: each}) for each in rounded]
 
 
-def _joined(averaged: Training, blocks: int, given: Training) -> list[Training]:
+def _otherwise_joined(holder: Training, blocks: int, given: Training) -> list[Training]:
     """Joined blocks make a longer row, which takes a shorter step."""
-    assert averaged.step
-    steps = [given.step] if given.step else [averaged.step / blocks, averaged.step / blocks / 2]
-    return [replace(averaged, joined=True, step=step) for step in steps]
+    assert holder.step
+    step = holder.step * blocks if holder.joined else holder.step / blocks
+    steps = [given.step] if given.step else [step, step / 2]
+    return [replace(holder, joined=not holder.joined, step=step) for step in steps]
 
 
 def _with_epochs(

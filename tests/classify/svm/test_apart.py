@@ -43,7 +43,7 @@ def groups(monkeypatch):
         done.append(arguments[-1])
         return train_group(*arguments)
 
-    monkeypatch.setattr(apart, "ROUND_SECONDS", 1e-9)
+    monkeypatch.setattr(apart, "GROUP_SECONDS", 1e-9)
     monkeypatch.setattr(apart, "_train_group", counted)
     return done
 
@@ -64,7 +64,7 @@ def test_a_rerun_keeps_its_groups_and_trains_none_twice(tmp_path, groups, monkey
     store, groups.fatal = make_store(tmp_path / "rows"), 3
     with pytest.raises(KeyboardInterrupt):
         train(store, tmp_path / "work")
-    monkeypatch.setattr(apart, "ROUND_SECONDS", 120)
+    monkeypatch.setattr(apart, "GROUP_SECONDS", 300)
     assert train(store, tmp_path / "work") == train(store)
     assert sum(len(group.columns) for (group,) in groups) == 33
 

@@ -29,7 +29,7 @@ def same(a, b):
     count=st.sampled_from([7, 192, 193, 500]),
     features=st.sampled_from([5, 32, 70, 800]),
     seed=st.integers(0, 1000),
-    balance=st.sampled_from([0.5, 2.0, np.inf]),
+    balance=st.sampled_from([0.5, 2.0, 9.0, np.inf]),
     fast=st.booleans(),
     mean=st.booleans(),
     replicas=st.sampled_from([1, 1, 3]),

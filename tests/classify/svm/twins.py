@@ -24,11 +24,16 @@ def one_vs_all(classes):
     return 2 * np.eye(classes, dtype=np.int8) - 1
 
 
+def share_of_negatives(target, y, balance):
+    k = max(1, (target > 0).sum())
+    ratio = max(balance / k, min(balance, 8) / k**0.5, min(1, balance))
+    return min(1, ratio * max(1, (y > 0).sum()) / max(1, (y < 0).sum()))
+
+
 def slow_mean_sgd(x, labels, target, settings):
     """Return the float64 weights and bias of one classifier, whose `target` may hold zeros."""
     x, y, count = x.astype(float), target[labels], len(x)
-    balance = max(settings.balance / max(1, (target > 0).sum()) ** 0.5, min(1, settings.balance))
-    share = min(1, balance * max(1, (y > 0).sum()) / max(1, (y < 0).sum()))
+    share = share_of_negatives(target, y, settings.balance)
     regularization = settings.regularization * (y != 0).mean()
     steps = -(-count // settings.replicas)
     w, b, ends = np.zeros(x.shape[1]), 0.0, []
@@ -55,8 +60,7 @@ def slow_mean_sgd(x, labels, target, settings):
 def slow_integer_sgd(levels, steps, labels, target, settings):
     """The same with int16 sums, for rows whose blocks are `levels` times `steps`. One part."""
     y, count = target[labels], len(labels)
-    balance = max(settings.balance / max(1, (target > 0).sum()) ** 0.5, min(1, settings.balance))
-    share = min(1, balance * max(1, (y > 0).sum()) / max(1, (y < 0).sum()))
+    share = share_of_negatives(target, y, settings.balance)
     decay = settings.regularization * settings.step * (y != 0).mean()
     v, units = [np.zeros(block.shape[1], np.int64) for block in levels], np.zeros(len(levels))
     bias, ends = 0.0, []
