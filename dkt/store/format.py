@@ -5,7 +5,7 @@ import re
 import shutil
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from dkt import __version__
 from dkt.core.errors import InputError
+from dkt.io.late import patiently
 from dkt.io.output import (
     atomic_write,
     check_output,
@@ -44,6 +45,9 @@ class Format:
 
     def check(self, path: Place) -> dict[str, Any]:
         """Return the attributes of the store at `path`, or refuse another format or a part."""
+        if isinstance(path, Path):
+            with suppress(OSError):  # it is stale while this host remembers one that was replaced
+                patiently(path, (path / "zarr.json").exists)
         if not path.exists():
             raise InputError(f"{path} does not exist. Give the path of a {self.name} store.")
         attrs = store_attrs(path)

@@ -14,6 +14,7 @@ from dkt.io.output import atomic_write
 from dkt.io.paths import read_bytes
 from dkt.runtime import stage
 from dkt.runtime.checkpoint import read_part, require_part, write_part
+from dkt.store.detections import read_detections, write_detections
 from dkt.store.format import write_store
 from dkt.store.models import FORMAT, StoredWeights
 from tests.detect.neural.test_crops import white_boxes
@@ -151,3 +152,11 @@ def test_a_picture_that_a_worker_sees_late_is_not_left_out(tmp_path, host, monke
             assert not new.exists()
         write(new, "new")
         assert [part["texts"].tolist() for part in reading.map(read, units)] == [[b"new"], []]
+
+
+def test_detections_are_read_from_the_store_that_replaced_another(tmp_path, host):
+    for count in 1, 2:
+        found = white_boxes(tmp_path, (30, 20), [[5, 5, 10, 12]] * count)
+        write_detections(found, tmp_path / "found.zarr", settings={})
+        with host:
+            assert len(read_detections(tmp_path / "found.zarr").boxes) == count
