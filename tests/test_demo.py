@@ -10,6 +10,8 @@ import pandas as pd
 import pytest
 from nbclient import NotebookClient
 
+from dkt.demo.beside import beside
+
 pytestmark = pytest.mark.timeout(1800)  # the first test waits for the whole demo
 
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
@@ -36,6 +38,15 @@ def test_both_halves_learn(demo):
     assert all(
         words in printed for words in ("Unseen:", "agrees with its mentor", "frames a second")
     )
+
+
+def test_a_command_beside_another_prints_after_it_and_passes_on_its_failure(capsys):
+    with beside("--version"):
+        print("first")
+    assert capsys.readouterr().out.startswith("first\ndkt ")
+    with pytest.raises(SystemExit, match="2"), beside("nonsense"):
+        pass
+    assert "nonsense" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

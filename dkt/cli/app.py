@@ -1,7 +1,10 @@
 """The command tree, and how messages and mistakes reach the terminal."""
 
+import gc
 import logging
 import sys
+from contextlib import nullcontext
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -43,20 +46,39 @@ def _options(
     pass
 
 
+class Job(StrEnum):
+    classify = "classify"
+    detect = "detect"
+
+
 @app.command()
 @placed
 def demo(
     placement: "Placement",
     out: Annotated[Path, typer.Option(help="Where to write the two runs.")] = Path("dkt-demo"),
+    only: Annotated[Job | None, typer.Option(help="Run this job alone.")] = None,
     tables: Tables = False,
 ) -> None:
     """Run both jobs, offline, on small samples that ship with dkt."""
-    from dkt.demo.classify import ClassifyDemo
+    from dkt.demo.beside import beside
     from dkt.demo.detect import DetectDemo
 
-    first, second = ClassifyDemo(out / "classify"), DetectDemo(out / "detect")
-    placement.run(first, lambda _: classify.print_study(first.out / "run", tables=tables))
-    print()
+    def classification() -> None:
+        from dkt.demo.classify import ClassifyDemo
+
+        first = ClassifyDemo(out / "classify")
+        placement.run(first, lambda _: classify.print_study(first.out / "run", tables=tables))
+
+    if only == Job.classify:
+        return classification()
+    second = DetectDemo(out / "detect")  # which refuses a faulty output before any work
+    if not only:
+        words = "demo", "--only=detect", f"--out={out}", *["--tables"] * tables
+        with beside(*words) if placement.has_spare_cores else nullcontext():
+            classification()
+            print()
+        if placement.has_spare_cores:
+            return
     run, video = second.out / "run", second.video.absolute()
     placement.run(second, lambda _: detect_summary.print_study(run, tables=tables, Video=video))
 
@@ -79,3 +101,5 @@ def run() -> None:
     except (InputError, ObjectStoreError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        gc.freeze()  # so that the exit does not search every object for cycles

@@ -22,6 +22,9 @@ from dkt.core.keys import fingerprint
 
 # All of fastmath but the promises that no NaN or infinity occurs.
 _FASTMATH = {"reassoc", "contract", "nsz", "arcp", "afn"}
+_OPTIONS: dict[str, Any] = {"nogil": True, "cache": True, "fastmath": _FASTMATH}
+_OPTIONS |= {"error_model": "numpy", "no_cfunc_wrapper": True}  # none is passed as a value
+_PATIENCE_SECONDS = 60  # with another process's compiling, which may have been suspended
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -30,8 +33,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     folder = Path(users_folder or _private_folder(), _shared_code())
     numba.config.CACHE_DIR = str(folder)  # type: ignore[attr-defined]
     try:
-        compiler = numba.njit(nogil=True, cache=True, fastmath=_FASTMATH, error_model="numpy")
-        dispatcher: Any = compiler(function)
+        dispatcher: Any = numba.njit(**_OPTIONS)(function)
         dispatcher.compile = partial(_compile_alone, dispatcher, folder)
         return dispatcher
     finally:
@@ -43,8 +45,8 @@ def _compile_alone(dispatcher: Any, folder: Path, signature: Any) -> Any:
     function = dispatcher.py_func
     lock = folder / f"{function.__module__}.{function.__name__}.lock"
     with global_compiler_lock, ExitStack() as stack:
-        with suppress(OSError, NotImplementedError):  # where there are no locks, both compile
-            stack.enter_context(FileLock(lock, is_singleton=True))
+        with suppress(OSError, NotImplementedError):  # with no lock, both compile
+            stack.enter_context(FileLock(lock, _PATIENCE_SECONDS, is_singleton=True))
         return type(dispatcher).compile(dispatcher, signature)
 
 

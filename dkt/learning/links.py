@@ -7,7 +7,6 @@ from enum import IntEnum
 import numpy as np
 import pandas as pd
 from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from dkt.learning.likeness import ODD_TERMS, Likeness, compare, outlines, textures
 from dkt.learning.neighbours import nearest
@@ -155,6 +154,8 @@ def links_of(first: np.ndarray, second: np.ndarray, tie: object, gap: object = 0
 
 def components(count: int, links: np.ndarray) -> np.ndarray:
     """Return a number from 0 for each of `count` rows, which linked rows share."""
+    from scipy.sparse.csgraph import connected_components  # a prediction is spared the import
+
     graph = coo_array(
         (np.ones(len(links), bool), (links["first"], links["second"])), (count, count)
     )

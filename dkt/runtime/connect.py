@@ -76,6 +76,12 @@ class Placement:
         show(result)
 
     @property
+    def has_spare_cores(self) -> bool:
+        """Whether the work is left to this process, on a machine that could run another."""
+        named = self.workers or self.worker_memory or self.cluster or self.scheduler
+        return not (named or self.dry_run) and self.local.workers > 1
+
+    @property
     def local(self) -> Resources:
         """The workers of a cluster on this machine."""
         memory = memory_bytes("--worker-memory", self.worker_memory) if self.worker_memory else None

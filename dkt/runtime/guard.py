@@ -41,8 +41,9 @@ def fork() -> None:
     if not (child := os.fork()):
         _shared = shared
         os.close(writer)
+        handler = without_echo(leave)
         for number in heard:
-            signal.signal(number, without_echo(leave))
+            signal.signal(number, handler)
         threading.Thread(target=_watch, args=[reader], daemon=True).start()
         return
 

@@ -16,7 +16,7 @@ from typing import Any
 import dask
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes, parse_bytes
-from distributed import Client, Future, LocalCluster, get_worker
+from distributed import Client, Future, LocalCluster, Scheduler, SchedulerPlugin, get_worker
 from distributed.system import MEMORY_LIMIT
 
 from dkt.core.errors import InputError
@@ -24,6 +24,7 @@ from dkt.core.errors import InputError
 logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 1.0
+HEARTBEAT_SECONDS = 3.0
 WANTED_CORES = "dkt-wanted-cores"  # a key of the scheduler's metadata
 WORKER_BYTES = 300 * 2**20  # a worker with dkt's libraries loaded, before any data
 START_SECONDS = 10.0  # the most that it costs to start a local cluster and warm its workers
@@ -184,8 +185,8 @@ WORKER_CONFIG: dict[str, Any] = {
     "distributed.worker.profile.enabled": False,
     "distributed.worker.http.routes": [],  # they have no login
     # At Dask's own intervals, an idle cluster of two workers takes 8% of a core.
-    "distributed.admin.tick.interval": "500ms",
-    "distributed.admin.system-monitor.interval": "2s",
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "5s",
     "distributed.worker.memory.monitor-interval": "250ms",
 }
 
@@ -209,7 +210,7 @@ def local_cluster(workers: int | None = None, *, memory: int | None = None) -> I
     with dask.config.set(WORKER_CONFIG), ExitStack() as stack:
         with _deaf_to_ctrl_c():
             cluster = stack.enter_context(start_cluster({"host": "127.0.0.1"}, **options))
-        yield stack.enter_context(Client(cluster))
+        yield stack.enter_context(Client(cluster, direct_to_workers=True))
 
 
 @contextmanager
@@ -234,7 +235,11 @@ def start_cluster(scheduler: Mapping[str, Any], **options: Any) -> LocalCluster:
     from dkt.runtime.dashboard import Gate  # late, to spare each worker the import of Bokeh
     from dkt.runtime.tls import temporary_security
 
-    scheduler = {"dashboard_address": DASHBOARD_ADDRESS, "plugins": [Gate()], **scheduler}
+    scheduler = {
+        "dashboard_address": DASHBOARD_ADDRESS,
+        "plugins": [Gate(), _SlowHeartbeats()],
+        **scheduler,
+    }
     for name in {"host", "interface", "dashboard_address"} & scheduler.keys():
         options[name] = scheduler.pop(name)
     with warnings.catch_warnings():
@@ -245,5 +250,19 @@ def start_cluster(scheduler: Mapping[str, Any], **options: Any) -> LocalCluster:
             protocol="tls://",
             security=temporary_security(),
             silence_logs=logging.CRITICAL,
+            scheduler_sync_interval=60,
             **options,
         )
+
+
+class _SlowHeartbeats(SchedulerPlugin):
+    """Dask has no setting for this. Its two a second are half of what an idle scheduler does."""
+
+    async def start(self, scheduler: Scheduler) -> None:
+        def heartbeat(**report: Any) -> dict[str, Any]:
+            reply = scheduler.heartbeat_worker(**report)
+            if "heartbeat-interval" in reply:
+                reply["heartbeat-interval"] = max(reply["heartbeat-interval"], HEARTBEAT_SECONDS)
+            return reply
+
+        scheduler.handlers["heartbeat_worker"] = heartbeat

@@ -7,7 +7,15 @@ from distributed import Client
 
 from dkt.runtime.dispatch import dispatch
 from dkt.runtime.threads import in_threads
-from dkt.runtime.workers import Resources, Standby, current_client, standby
+from dkt.runtime.workers import (
+    HEARTBEAT_SECONDS,
+    Resources,
+    Standby,
+    current_client,
+    local_cluster,
+    standby,
+)
+from tests.faults.harness import wait_until
 
 
 def test_tasks_run_side_by_side():
@@ -48,3 +56,12 @@ def test_long_work_moves_to_workers_and_each_task_runs_once(two_workers, monkeyp
         assert current_client() and not standby.get()
     assert [(index, n) for index, (n, _) in results] == [(n, n) for n in range(9)]
     assert ["Dask" in name for _, (_, name) in results] == [False] * 3 + [True] * 6
+
+
+def test_a_local_clusters_workers_beat_slowly():
+    def interval(dask_worker):
+        return dask_worker.periodic_callbacks["heartbeat"].callback_time
+
+    with local_cluster(1) as client:
+        wait_until(lambda: [*client.run(interval).values()] == [1000 * HEARTBEAT_SECONDS], "a beat")
+        assert dict(dispatch("double", lambda n: 2 * n, [1, 2])) == {0: 2, 1: 4}

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 from dkt.classify.knowledge.facts import ClassKnowledge
@@ -187,6 +186,8 @@ def fit_shares(trials: Sequence[Trial]) -> dict[str, float]:
             slope[[*own, -1]] += once * gradient
         slope[:-1] = (slope[:-1] - slope[:-1] @ shares) / point[:-1].sum()
         return loss, slope
+
+    from scipy.optimize import minimize  # slow to import, and seldom needed
 
     bounds = [(1e-4, None)] * len(parts) + [(0, 20)]
     fit = minimize(objective, np.append(prior + 1e-3, 1), jac=True, bounds=bounds, tol=1e-7).x[:-1]
