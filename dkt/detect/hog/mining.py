@@ -22,6 +22,7 @@ _BATCH = 16
 _MOST_NEGATIVE_OVERLAP = 0.3
 _MOST_IGNORED_SHARE = 0.5
 LEAST_POSITIVE_OVERLAP = 0.7
+_SAME_ASPECT = 0.02  # in log(height / width)
 _OVERLAP_BONUS = 1.0  # added to a latent window's score for each unit of overlap
 _HARD = -1.002
 
@@ -131,13 +132,24 @@ class Miner:
             for scene, pixels in decode_scenes(scenes)
         )
 
+    def _candidates(self, box: np.ndarray) -> list[int]:
+        """Return the components that may learn from a box: of a mixture, those nearest in aspect.
+
+        If the scores chose, the view that was ahead would take the boxes of the others.
+        """
+        heights, widths = np.transpose([each.box_size for each in self.model.components])
+        if self.paired or not (box[:2] < box[2:]).all():
+            return [*range(len(heights))]
+        gaps = np.abs(np.log(heights / widths * (box[2] - box[0]) / (box[3] - box[1])))
+        return np.flatnonzero(gaps <= gaps.min() + _SAME_ASPECT).tolist()
+
     def _best_window(self, pixels: np.ndarray, box: np.ndarray) -> list[_Find]:
         """Search a crop around the box; part models, which can stretch, at every other level."""
         height, width = pixels.shape
         plan = [
             (index, number)
-            for index, component in enumerate(self.model.components)
-            for number in _matching_levels(component, box, height, width)
+            for index in self._candidates(box)
+            for number in _matching_levels(self.model.components[index], box, height, width)
             if number >= self.finest_level and (number % 2 == 0 or not self.paired)
         ]
         if not plan:

@@ -5,12 +5,12 @@ import pytest
 
 from dkt.core.boxes import EVERYWHERE
 from dkt.detect.hog.component import length_of, mirror_vectors, window_vectors, with_weights
-from dkt.detect.hog.mining import Scene
+from dkt.detect.hog.mining import Miner, Scene
 from dkt.detect.hog.pyramid import pack, pyramid
 from dkt.detect.hog.shapes import blank_views, finest_level, modal_aspect, orient, with_parts
 from dkt.detect.hog.trainer import Schedule
 from dkt.io.pictures import Picture
-from tests.detect.pictures import clutter, random_component
+from tests.detect.pictures import clutter, random_component, write_signs
 
 NONE = np.empty((0, 4))
 
@@ -34,6 +34,15 @@ def test_a_score_is_the_product_of_weights_and_window_vector(parts):
         vectors = window_vectors(component, level, windows, fine=True)
         vectors = vectors if component is view else mirror_vectors(view, vectors)
         np.testing.assert_allclose((vectors - centre) @ weights, windows.scores, atol=1e-3)
+
+
+def test_a_mixtures_view_keeps_its_boxes_from_one_that_scores_higher(tmp_path):
+    (picture,) = write_signs(tmp_path, 1).pictures
+    boxes = boxes_of((60, 60), (72, 60)) + 20
+    square, tall = blank_views(boxes, 2, 1, np.random.default_rng(0))
+    miner = Miner((replace(square, bias=5.0), tall), paired=False, finest_level=-5)
+    found = miner.positives([Scene(picture, boxes, NONE)])
+    assert [len(rows) for rows in found.values()] == [1, 1]
 
 
 def test_background_is_apart_from_objects_and_outside_ignored_boxes():
