@@ -16,7 +16,7 @@ from dkt.core.errors import InputError
 from dkt.core.keys import fingerprint
 from dkt.detect.folders import read_arrays
 from dkt.detect.hog.component import VARIABLES, Component, stack, unstack
-from dkt.detect.hog.filters import suppress
+from dkt.detect.hog.filters import are_unnested, suppress
 from dkt.detect.hog.pyramid import OCTAVE, coarsest_level, level_of, pack, pyramid, scale_of
 from dkt.detect.model import MOST_PIXELS, Detections, Detector, ranked
 from dkt.store.format import reading
@@ -225,6 +225,7 @@ def _peaks(boxes: np.ndarray, scores: np.ndarray, label: str) -> Detections:
     visible = areas(boxes) > 0
     boxes, scores = boxes[visible], scores[visible]
     kept = suppress(boxes, scores)
+    kept = kept[are_unnested(boxes[kept])]
     return Detections(
         boxes[kept].astype(np.float32), scores[kept], np.array([label]).repeat(len(kept))
     )

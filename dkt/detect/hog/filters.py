@@ -29,6 +29,7 @@ _FIRST_SHARE = 0.1  # of a level's windows, those that the cascade lets past the
 _LATER_SHARE = 0.5  # of the rest, those that it lets past each part
 _FEWEST_KEPT = 6
 _MOST_COVERED = 0.5
+_NESTED, _LEAST_PART = 0.8, 0.15  # the share of a box within another, and of that one's area
 
 
 @kernel
@@ -234,6 +235,25 @@ def suppress(boxes: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """
     order = np.lexsort((*boxes.T, -scores))
     return order[_uncovered(np.ascontiguousarray(boxes[order], np.float32))]
+
+
+@kernel
+def are_unnested(boxes: np.ndarray) -> np.ndarray:
+    """Return which of some boxes, best first, do not enclose a better one that stays.
+
+    A box that is far smaller is another object, as is somebody far behind a person.
+    """
+    is_kept = np.ones(len(boxes), np.bool_)
+    areas = (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
+    for i in range(len(boxes)):
+        for k in range(i):
+            width = min(boxes[i, 2], boxes[k, 2]) - max(boxes[i, 0], boxes[k, 0])
+            height = min(boxes[i, 3], boxes[k, 3]) - max(boxes[i, 1], boxes[k, 1])
+            is_inside = width > 0 and width * height > _NESTED * areas[k]
+            if is_inside and is_kept[k] and areas[k] > _LEAST_PART * areas[i]:
+                is_kept[i] = False
+                break
+    return is_kept
 
 
 @kernel

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from dkt.core.boxes import overlaps
+from dkt.core.boxes import areas, intersections, overlaps
 from dkt.core.errors import InputError
 from dkt.detect.hog.component import Component
 from dkt.detect.hog.detector import HogDetector, detect_together
@@ -73,6 +73,13 @@ def test_a_template_finds_its_own_source_exactly(template, frame):
 )
 def test_options_choose_which_objects_are_found(template, frame, options, expected):
     assert signs_in(template.detect(frame, **options)) == expected
+
+
+def test_no_box_encloses_a_better_one_of_a_like_size(template, frame):
+    boxes, _ = template.detect(frame, threshold=0, min_size=48)
+    within = np.tril(intersections(boxes, boxes) / areas(boxes), -1) > 0.8
+    assert (areas(boxes) / areas(boxes)[:, None])[within].max(initial=0) <= 0.15
+    assert boxes[0].tolist() == MIDDLE
 
 
 def test_several_classes_are_found_as_each_is_alone(template, dpm, frame):

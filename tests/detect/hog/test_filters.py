@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dkt.detect.hog.filters import best_moves, distance_transform, respond, suppress
+from dkt.core.boxes import areas, intersections
+from dkt.detect.hog.filters import are_unnested, best_moves, distance_transform, respond, suppress
 from dkt.detect.hog.pyramid import pack, pyramid
 from tests.detect.hog.twins import slow_placement, slow_response
 from tests.detect.pictures import clutter, random_component
@@ -88,6 +89,18 @@ def test_suppression_goes_by_the_share_of_a_boxs_own_area():
     boxes = np.array([inside, big, half, beside])
     assert suppress(boxes, np.array([1.0, 4, 2, 3])).tolist() == [1, 3, 2]
     assert suppress(boxes, np.array([5.0, 4, 2, 3])).tolist() == [0, 1, 3, 2]
+
+
+@given(seeds)
+def test_unnesting_equals_its_slow_twin(seed):
+    rng = np.random.default_rng(seed)
+    corners = rng.uniform(0, 150, (80, 2))
+    boxes = np.c_[corners, corners + rng.uniform(5, 90, (80, 2))]
+    shared, sizes, kept = intersections(boxes, boxes), areas(boxes), []
+    for i in range(80):
+        if not any(shared[i, k] > 0.8 * sizes[k] > 0.8 * 0.15 * sizes[i] for k in kept):
+            kept.append(i)
+    assert np.flatnonzero(are_unnested(boxes)).tolist() == kept
 
 
 @given(seeds)
