@@ -17,13 +17,10 @@ from dkt.classify.encoders.scaling import Scaling
 from dkt.classify.knowledge.facts import ClassKnowledge
 from dkt.classify.methods.base import ClassifierTable, Method, Tuning
 from dkt.classify.methods.method_set import SAMPLE_ROWS, MethodSet
-from dkt.classify.methods.stacking import stack_all
 from dkt.classify.methods.tuning import TRIAL_ROWS, Trial, tune, validation_folds
 from dkt.classify.scoring import block_scores, gather
 from dkt.classify.splits import relabel
 from dkt.classify.svm.columns import Linear, Training
-from dkt.classify.svm.search import choose_settings
-from dkt.classify.svm.train import train_columns
 from dkt.core.keys import fingerprint
 from dkt.learning.calibration import blend, softmax
 from dkt.learning.heads import Head, even_sample, fit_head, one_hot, with_strangers
@@ -60,11 +57,15 @@ class Examples:
 
     def choose(self, known: Sequence[str], settings: Training, folder: Path) -> Training:
         """Fill in the open `settings`."""
+        from dkt.classify.svm.search import choose_settings  # a head is fitted without numba
+
         used = np.array([name in known for name in self.store.classes])
         return choose_settings(self.store, used, settings=settings, folder=folder, **self._checks())
 
     def train(self, table: ClassifierTable, settings: Training, folder: Path) -> Linear:
         """Train the classifiers of a `table`. The rows of other classes have no effect."""
+        from dkt.classify.svm.train import train_columns
+
         places = {name: place for place, name in enumerate(self.store.classes)}
         targets = np.zeros((len(places), len(table.kinds)), np.int8)
         targets[[places[name] for name in table.names[: table.leaves]]] = table.targets
@@ -100,6 +101,8 @@ def fit(
     kin = examples.kin[rows]
     method_set = replace(MethodSet.of(facts, blocks, labels), sample_kin=kin[:SAMPLE_ROWS])
     if stacking:
+        from dkt.classify.methods.stacking import stack_all
+
         scores = method_set.scores(blocks)
         method_set = replace(
             method_set, stacked=stack_all(method_set, scores, labels, kin, settings.seed)

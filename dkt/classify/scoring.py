@@ -1,4 +1,4 @@
-"""Scoring a feature store as chunked dask.array products.
+"""Scoring a feature store, some rows a task.
 
 A task reads its own rows and streams the stored weights past them. So no features or weights pass
 through the scheduler, and the whole score matrix is never held. Only weights of 8 bits stay in a
@@ -6,10 +6,10 @@ worker from task to task.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from functools import cache, partial
+from typing import NamedTuple
 
-import dask
-import dask.array as da
 import numpy as np
 
 from dkt.classify.answers import ANSWER, Predictor
@@ -17,27 +17,29 @@ from dkt.classify.methods.method_set import MethodSet
 from dkt.classify.methods.scores import Scores, tie_break_keys
 from dkt.classify.products import LARGEST, Levels, forget
 from dkt.classify.svm.columns import Linear
-from dkt.runtime.dispatch import LARGE_GRAPHS
+from dkt.runtime.dispatch import in_order
 from dkt.runtime.plan import Plan, seconds_of
 from dkt.runtime.progress import Progress
-from dkt.runtime.workers import cluster_resources, current_client
+from dkt.runtime.workers import current_client
 from dkt.store.features import FeatureStore
 from dkt.store.models import StoredWeights
 
 TASK_ROWS = 768  # enough that reading the weights costs little beside the product
-_TASKS_A_CORE = 8  # between reports of progress
 
 
-def block_scores(store: FeatureStore, rows: np.ndarray, weights: StoredWeights) -> da.Array:
+class Scoring(NamedTuple):
+    """Values that are yet to be computed: `work` gives them for any stretch of the `inputs`."""
+
+    work: Callable[..., np.ndarray]
+    inputs: Sequence[np.ndarray]
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
+def block_scores(store: FeatureStore, rows: np.ndarray, weights: StoredWeights) -> Scoring:
     """Return the lazy float32 (rows, columns, blocks) scores of the store's `rows`, ascending."""
-    index = da.from_array(rows, chunks=TASK_ROWS)
-    return index.map_blocks(
-        partial(_score_rows, store, weights),
-        chunks=(index.chunks[0], *weights.bias.shape),
-        new_axis=[1, 2],
-        meta=np.empty((0, 0, 0), np.float32),
-        token="score",
-    )
+    shape = len(rows), *weights.bias.shape
+    return Scoring(partial(_score_rows, store, weights), [rows], shape, np.dtype(np.float32))
 
 
 def rank(
@@ -46,20 +48,12 @@ def rank(
     weights: StoredWeights,
     method_set: MethodSet,
     predictors: Sequence[Predictor],
-) -> da.Array:
+) -> Scoring:
     """Return the lazy (rows, predictors, width) answers of `predictors` of one width."""
     wrap = partial(Scores, statistics=method_set.statistics, leaves=method_set.table.leaves)
-    ranker = dask.delayed(partial(_rank_rows, store, weights, wrap, predictors), traverse=False)
-    keys = tie_break_keys(store.names[rows])
-    index, row_keys = (da.from_array(values, chunks=TASK_ROWS) for values in (rows, keys))
-    return da.blockwise(
-        _apply,
-        "imt",
-        *(ranker, None, index, "i", row_keys, "i"),
-        new_axes={"m": len(predictors), "t": predictors[0].width},
-        meta=np.empty((0, 0, 0), ANSWER),
-        token="rank",
-    )
+    work = partial(_rank_rows, store, weights, wrap, predictors)
+    shape = len(rows), len(predictors), predictors[0].width
+    return Scoring(work, [rows, tie_break_keys(store.names[rows])], shape, ANSWER)
 
 
 def plan_scoring(rows: int, columns: int, width: int, *, packed: bool) -> Plan:
@@ -74,26 +68,25 @@ def plan_scoring(rows: int, columns: int, width: int, *, packed: bool) -> Plan:
     return Plan("score", rows, "rows", -(-rows // TASK_ROWS), memory, 0, seconds)
 
 
-def stream(array: da.Array) -> Iterator[tuple[slice, np.ndarray]]:
-    """Compute an array that is chunked by rows, yielding some rows and their values at a time."""
-    available = cluster_resources()
-    step = _TASKS_A_CORE * available.workers * available.threads
-    progress, done = Progress("score", "rows", len(array)), 0
-    for start in range(0, array.numblocks[0], step):
-        with dask.config.set(LARGE_GRAPHS):
-            part = array.blocks[start : start + step].compute()
-        yield slice(done, done := done + len(part)), part
-        progress.advance(len(part))
+def stream(scoring: Scoring) -> Iterator[tuple[slice, np.ndarray]]:
+    """Yield some rows and their values at a time, in order."""
+    places = [slice(start, start + TASK_ROWS) for start in range(0, scoring.shape[0], TASK_ROWS)]
+    pieces = [[values[own] for values in scoring.inputs] for own in places]
+    progress = Progress("score", "rows", scoring.shape[0])
+    with closing(in_order("score", partial(_apply, scoring.work), pieces)) as parts:
+        for own, part in zip(places, parts, strict=True):
+            yield own, part
+            progress.advance(len(part))
     progress.close(finished=True)
     forget()
     if client := current_client():
         client.run(forget, on_error="ignore")
 
 
-def gather(array: da.Array) -> np.ndarray:
-    """Compute the whole of an array that is chunked by rows."""
-    result = np.empty(array.shape, array.dtype)
-    for rows, part in stream(array):
+def gather(scoring: Scoring) -> np.ndarray:
+    """Return all the values."""
+    result = np.empty(scoring.shape, scoring.dtype)
+    for rows, part in stream(scoring):
         result[rows] = part
     return result
 
@@ -135,5 +128,5 @@ def _rank_rows(
     return np.stack([predictor(scores, row_keys) for predictor in predictors], axis=1)
 
 
-def _apply(function: Callable[..., np.ndarray], *arguments: object) -> np.ndarray:
+def _apply(function: Callable[..., np.ndarray], arguments: Sequence[np.ndarray]) -> np.ndarray:
     return function(*arguments)

@@ -39,7 +39,6 @@ from dkt.classify.model import (
 from dkt.classify.options import ClassifyOptions, Names, describe_classes, holds_examples
 from dkt.classify.splits import relabel, rows_to_validate, withheld_classes
 from dkt.classify.svm.columns import Linear, Training
-from dkt.classify.svm.plan import plan_training
 from dkt.core.errors import InputError, counting_left_out
 from dkt.core.keys import code_version, fingerprint
 from dkt.core.text import some
@@ -249,6 +248,8 @@ class Train:
         features, transfer = self.features, bool(self.options.transfer)
 
         def svms(classes: int) -> list[Plan]:
+            from dkt.classify.svm.plan import plan_training  # a head is fitted without numba
+
             return plan_training(
                 features.rows * classes // len(features.classes),
                 features.blocks,

@@ -1,7 +1,6 @@
 """Rows of features, in an array or a store, that are read a piece at a time, here or on workers."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -62,17 +61,9 @@ class Rows:
         if not self.spread or len(self) <= self.held or isinstance(self.data, np.ndarray):
             yield from map(work, pieces)
             return
-        from dkt.runtime.dispatch import dispatch  # a stored model predicts without Dask
+        from dkt.runtime.dispatch import in_order  # a stored model predicts without Dask
 
-        early, turn = {}, 0
-        with closing(dispatch(name, work, pieces)) as results:
-            for number, result in results:
-                if isinstance(result, Exception):
-                    raise result
-                early[number] = result
-                while turn in early:
-                    yield early.pop(turn)
-                    turn += 1
+        yield from in_order(name, work, pieces)
 
 
 def memory_needed(rows: int, width: int, classes: int) -> int:

@@ -21,9 +21,7 @@ from dkt.runtime.workers import POLL_SECONDS, client_for, live_workers, standby
 TASKS_A_THREAD = 8
 FEWEST_TASKS = 64
 _FATAL_SHARE = 0.95  # of its memory, at which Dask kills a worker
-
-LARGE_GRAPHS = {"distributed.admin.large-graph-warning-threshold": "1GB"}
-"""Dask's settings for graphs that carry a bounded amount of data, such as text, on purpose."""
+_LARGE_GRAPHS = {"distributed.admin.large-graph-warning-threshold": "1GB"}  # as of a corpus's text
 
 
 def dispatch(
@@ -52,6 +50,21 @@ def dispatch(
         yield from ((done + index, result) for index, result in results)
 
 
+def in_order(
+    name: str, function: Callable[[Any], Any], arguments: Sequence[Any]
+) -> Generator[Any, None, None]:
+    """Like `dispatch`, but yield the results alone, in order, and raise a `KilledWorker`."""
+    early, turn = {}, 0
+    with closing(dispatch(name, function, arguments)) as results:
+        for index, result in results:
+            if isinstance(result, KilledWorker):
+                raise result
+            early[index] = result
+            while turn in early:
+                yield early.pop(turn)
+                turn += 1
+
+
 def _on_workers(
     client: Client, name: str, function: Callable[[Any], Any], arguments: Sequence[Any]
 ) -> Generator[tuple[int, Any], None, None]:
@@ -71,7 +84,8 @@ def _on_workers(
                 threads = sum(worker["nthreads"] for worker in live_workers(client).values())
                 wave = max(FEWEST_TASKS, TASKS_A_THREAD * threads)
                 bag = _bag(label, token, arguments[submitted : submitted + wave])
-                with dask.config.set(LARGE_GRAPHS):
+                earliest_first = partial(_priority, submitted)
+                with dask.config.set(_LARGE_GRAPHS), dask.annotate(priority=earliest_first):
                     futures = futures_of(client.persist(bag, optimize_graph=False))
                 for future in futures:
                     running[future] = submitted + future.key[1]
@@ -86,6 +100,7 @@ def _on_workers(
                 (result,) = future.result()
             except KilledWorker as death:
                 result = death
+            future.release()  # or the workers would hold a whole wave's results
             yield running.pop(future), result
     finally:
         if client.status == "running":
@@ -101,6 +116,10 @@ def _bag(label: str, token: str, arguments: Sequence[Any]) -> dask.bag.Bag:
         (name, i): (partial(_call, token, argument),) for i, argument in enumerate(arguments)
     }
     return dask.bag.Bag(graph, name, len(arguments))
+
+
+def _priority(first: int, key: tuple[str, int]) -> int:
+    return -first - key[1]
 
 
 def _call(token: str, argument: Any) -> list[Any]:

@@ -2,7 +2,6 @@ import tracemalloc
 from dataclasses import replace
 from types import SimpleNamespace
 
-import dask
 import numpy as np
 import pytest
 import xarray as xr
@@ -36,15 +35,8 @@ def test_150000_rows_against_5000_classifiers_never_hold_the_score_matrix(tmp_pa
 
     tracemalloc.start()
     try:
-        with dask.config.set(num_workers=2):
-            ranked = rank(
-                store,
-                np.arange(rows),
-                stored,
-                method_set,
-                [Predictor(range(20), mean_of(links), 1)],
-            )
-            best = gather(ranked)["class"]
+        predictor = Predictor(range(20), mean_of(links), 1)
+        best = gather(rank(store, np.arange(rows), stored, method_set, [predictor]))["class"]
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

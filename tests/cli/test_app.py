@@ -36,6 +36,15 @@ def test_help_imports_no_heavy_library():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
+def test_training_a_head_and_predicting_import_no_library_that_they_do_not_use():
+    code = (
+        "import sys, dkt.runtime.connect, dkt.classify.verdicts, dkt.classify.predict\n"
+        "import dkt.classify.encoders.network\n"
+        "print({'numba', 'bokeh', 'matplotlib', 'sklearn', 'onnx', 'torch'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
 def test_the_steps_give_the_results_of_the_run(files):
     options = ["--hierarchy", "links.csv", "--attributes", "traits.csv", "--wordnet", zoo.WORDNET]
     options += ["--withhold", "unseen.txt", "--epochs", 2]

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 from distributed import Client
 
-from dkt.runtime.dispatch import dispatch
+from dkt.runtime.dispatch import dispatch, in_order
 from dkt.runtime.threads import in_threads
 from dkt.runtime.workers import (
     HEARTBEAT_SECONDS,
@@ -58,10 +58,11 @@ def test_long_work_moves_to_workers_and_each_task_runs_once(two_workers, monkeyp
     assert ["Dask" in name for _, (_, name) in results] == [False] * 3 + [True] * 6
 
 
-def test_a_local_clusters_workers_beat_slowly():
+def test_a_local_clusters_workers_beat_slowly_and_take_tasks_in_order():
     def interval(dask_worker):
         return dask_worker.periodic_callbacks["heartbeat"].callback_time
 
     with local_cluster(1) as client:
         wait_until(lambda: [*client.run(interval).values()] == [1000 * HEARTBEAT_SECONDS], "a beat")
-        assert dict(dispatch("double", lambda n: 2 * n, [1, 2])) == {0: 2, 1: 4}
+        begun = list(in_order("when", lambda _: time.monotonic(), range(70)))
+    assert begun == sorted(begun)

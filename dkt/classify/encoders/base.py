@@ -25,8 +25,8 @@ from dkt.store.format import read_group, reading
 from dkt.store.places import Place, place_of
 
 ENCODERS = {
+    "network": "dkt.classify.encoders.network:Network",  # first, as the next imports numba
     "codebook": "dkt.classify.encoders.codebook:Codebook",
-    "network": "dkt.classify.encoders.network:Network",
     "scaling": "dkt.classify.encoders.scaling:Scaling",
 }
 """Where each kind of encoder is defined, by the tag under which it is stored."""

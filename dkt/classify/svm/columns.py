@@ -7,7 +7,6 @@ from typing import Self
 
 import numpy as np
 
-from dkt.classify.svm.kernels import TILE
 from dkt.core.errors import InputError
 
 
@@ -107,6 +106,8 @@ class Columns:
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         """Put `parts` end to end, and fill the last tile with columns that meet no row."""
+        from dkt.classify.svm.kernels import TILE  # only training needs numba
+
         padding = [(0, -sum(map(len, parts)) % TILE), (0, 0)]
         targets = np.pad(np.concatenate([part.targets for part in parts]), padding)
         return cls(targets, np.pad(np.concatenate([part.rules for part in parts]), padding))
