@@ -28,6 +28,7 @@ KINDS = {kind.lower(): kind for kind in ("SLURM", "PBS", "SGE", "LSF", "HTCondor
 
 MOST_JOBS = 10_000
 LOG_FOLDER = "dkt-logs"
+PRELOAD = "dkt_nanny.py"  # a script beside a job's Dask settings
 
 _OWN_OPTIONS = {"jobs", "lifetime", "scheduler_options", "shared_temp_directory"}
 _SET_BY_DKT = {"scheduler", "config_name", "security", "protocol", "nanny"}
@@ -70,18 +71,22 @@ class ClusterFile:
     def job(self, name: str, scheduler: str, config: Path) -> "Job":
         """Return a job whose workers join `scheduler`, with the Dask settings in `config`."""
         options = dict(self.options)
+        unseen = f"this node cannot see {config.parent.parent}, which all machines must share"
         options["job_script_prologue"] = [
             f"cd {self._quoted(Path.cwd())}",
             *options.get("job_script_prologue", ()),
             f"export DASK_CONFIG={self._quoted(config)}",
+            f"test -r {self._quoted(config)} || {{ echo {shlex.quote(unseen)} >&2; exit 1; }}",
         ]
-        arguments = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        arguments = ["--preload-nanny", self._quoted(config.with_name(PRELOAD))]
+        arguments += ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
         if self.lifetime:
             arguments += ["--lifetime", f"{self.lifetime:g}s"]
         options["worker_extra_args"] = [*arguments, *options.get("worker_extra_args", ())]
         options.setdefault("python", self._quoted(Path(sys.executable)))
         try:
-            return _job_type(self.kind)(scheduler, name=name, protocol="tls://", **options)
+            # With "tls://", a worker would give out its address on the way to the internet.
+            return _job_type(self.kind)(scheduler, name=name, protocol="tls", **options)
         except (ValueError, TypeError, OSError) as error:
             raise InputError(f"{self.path}: {error}") from error
 

@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 1.0
 HEARTBEAT_SECONDS = 3.0
+PLANNED_WORKERS = "dkt-planned-workers"  # a key of the scheduler's metadata
 WANTED_CORES = "dkt-wanted-cores"  # a key of the scheduler's metadata
 WORKER_BYTES = 300 * 2**20  # a worker with dkt's libraries loaded, before any data
 START_SECONDS = 10.0  # the most that it costs to start a local cluster and warm its workers
@@ -131,6 +132,14 @@ def wanting(workers: int) -> Iterator[None]:
     finally:
         if client.status == "running":
             client.set_metadata(WANTED_CORES, 0)
+
+
+def planned_workers() -> int:
+    """Return how many workers there are once all the batch jobs that were asked for run."""
+    client = current_client()
+    return max(
+        cluster_resources().workers, client.get_metadata(PLANNED_WORKERS, 0) if client else 0
+    )
 
 
 def gather_pinned(client: Client, futures: Sequence[Future], workers: Collection[str]) -> list[Any]:

@@ -53,9 +53,14 @@ def test_job_scripts_of_the_shipped_files(kind, directives):
         subprocess.run(["bash", "-n"], input=text, text=True, check=True)
 
 
-def test_paths_stay_text_in_a_job_script():
-    config = Path("/it's $(touch x); `here`/dask.yaml")
+def test_paths_stay_text_in_a_job_script(tmp_path):
+    config = tmp_path / "it's $(touch x); `here`" / "keys" / "dask.yaml"
     text = script(read(PLAIN + "    python: printenv DASK_CONFIG; true"), config)
+    unseen = subprocess.run(["bash"], input=text, text=True, capture_output=True)
+    assert (unseen.returncode, unseen.stdout) == (1, "")
+    assert f"cannot see {config.parent.parent}, " in unseen.stderr
+    config.parent.mkdir(parents=True)
+    config.touch()
     assert subprocess.check_output(["bash"], input=text, text=True) == f"{config}\n"
     with pytest.raises(InputError, match="plainer name"):
         script(read(PLAIN), Path("/a\n#SBATCH --exclusive"))

@@ -38,7 +38,7 @@ from dkt.runtime.checkpoint import Arrays
 from dkt.runtime.dispatch import dispatch
 from dkt.runtime.plan import Plan, seconds_of
 from dkt.runtime.stage import Stage
-from dkt.runtime.workers import cluster_resources, current_client, wanting
+from dkt.runtime.workers import cluster_resources, current_client, planned_workers, wanting
 
 BACKBONE = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
 
@@ -180,9 +180,10 @@ class Training:
             state = _checkpoint(stage, schedule) or state
             stage.skip(int(state["round"]) * schedule.crops)
             reserve = 0  # the checkpoint before the last
+            workers = 0  # never fewer, so that a lost node does not change the model
             while (done := int(state["round"])) < (end := int(state["end"])):
                 stage.expect(end * schedule.crops)
-                leg = schedule.leg(done, end, cluster_resources().workers)
+                leg = schedule.leg(done, end, workers := max(workers, planned_workers()))
                 shares = self._shares(tiles, odds, leg, int(state["steps"]))
                 advance = partial(self._advance, network, state, schedule, leg, shares, held)
                 state = stage.step(leg.until, advance, count=(leg.until - done) * schedule.crops)
