@@ -1,8 +1,7 @@
-# Two small jobs on the one-machine Slurm of local-slurm.sh.
+# A small job on each node of local-slurm.sh.
 jobqueue:
   slurm:
     jobs: 2
     cores: 1
     memory: 3GB
     walltime: "01:00:00"
-    interface: lo

@@ -1,75 +1,25 @@
-import os
-import shutil
-import socket
-import subprocess
-import tempfile
-from contextlib import suppress
+import sys
 from pathlib import Path
 
 import pytest
-import yaml
 
-from tests.conftest import require
-from tests.faults.harness import REPOSITORY, wait_until
-from tests.faults.jobs import STAGES, Job, write_inputs
-
-
-class Slurm:
-    """The one-machine Slurm of deploy/local-slurm.sh."""
-
-    def __init__(self, folder):
-        self.folder = folder
-
-    def file(self, **options):
-        """Write deploy/local-slurm.yaml with some `options` changed, and return its path."""
-        content = yaml.safe_load((REPOSITORY / "deploy" / "local-slurm.yaml").read_text())
-        content["jobqueue"]["slurm"].update(options)
-        path = self.folder / "cluster.yaml"
-        path.write_text(yaml.safe_dump(content))
-        return path
-
-    def call(self, *command):
-        return subprocess.run(command, check=True, capture_output=True, text=True).stdout
-
-    def jobs(self, states="PENDING,RUNNING"):
-        return self.call("squeue", "-h", "-o", "%i", "-t", states).split()
-
-    def job_of(self, process):
-        return process.environ()["SLURM_JOB_ID"]
-
-    def drain(self):
-        self.call("scancel", "--partition=debug")
-        wait_until(lambda: not self.jobs("PENDING,RUNNING,COMPLETING"), "an empty queue")
-
-
-def free_port_pair():
-    while True:
-        with socket.socket() as first, socket.socket() as second, suppress(OSError):
-            first.bind(("127.0.0.1", 0))
-            port = first.getsockname()[1]
-            second.bind(("127.0.0.1", port + 1))
-            return port
+from dkt.core import jit
+from tests.faults.jobs import write_inputs
+from tests.faults.sites import Slurm
 
 
 @pytest.fixture(scope="session")
 def slurm_daemons():
-    path = f"{os.environ['PATH']}:/usr/sbin"
-    require(shutil.which("slurmctld", path=path), "needs Debian's slurm-wlm and munge")
-    script = REPOSITORY / "deploy" / "local-slurm.sh"
-    # Not under pytest's folders: the path of a Unix socket has to be short.
-    with tempfile.TemporaryDirectory(prefix="slurm-") as folder:
-        subprocess.run([script, "start", folder, str(free_port_pair())], check=True)
-        yield Path(folder)
-        subprocess.run([script, "stop", folder], check=True)
+    with Slurm.started() as slurm:
+        yield slurm
 
 
 @pytest.fixture
-def slurm(slurm_daemons, tmp_path, monkeypatch):
-    monkeypatch.setenv("SLURM_CONF", str(slurm_daemons / "slurm.conf"))
-    slurm = Slurm(tmp_path)
-    yield slurm
-    slurm.drain()
-    slurm.call("scontrol", "update", "PartitionName=debug", "State=UP")
+def slurm(slurm_daemons, monkeypatch):
+    # Or else each host would compile the kernels anew, as they do in one test.
+    monkeypatch.setenv("NUMBA_CACHE_DIR", jit._private_folder())
+    yield slurm_daemons
+    slurm_daemons.reset()
 
 
 @pytest.fixture
@@ -86,6 +36,8 @@ def inputs(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="session")
-def jobs(inputs):
-    return {name: Job(name, inputs) for name in STAGES}
+@pytest.fixture
+def squares(root):
+    """The smallest command that uses a cluster."""
+    (root / "numbers.txt").write_text(" ".join(map(str, range(20))))
+    return [sys.executable, Path(__file__).with_name("squares.py"), "numbers.txt", "--out", "out"]

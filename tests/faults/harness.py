@@ -42,27 +42,44 @@ def is_alive(process):
 class Run:
     """A command that runs in the folder `root`.
 
-    Once a part whose path matches `stage` is committed, workers are held at the next file that they
-    open under `root` or `inputs`, until `release`. A worker that opens `poison` dies.
+    Once `after` parts whose paths match `stage` are committed, workers are held at the next file
+    that they open under `root` or `inputs`, until `release`. A worker that opens `poison` dies.
+
+    With a `site`, it runs on the login host there, and each process sees late what others write
+    under `root`. Workers cannot import torch unless they are given it.
     """
 
-    def __init__(self, command, root, *, inputs=None, stage=None, poison=None):
+    def __init__(
+        self,
+        command,
+        root,
+        *,
+        inputs=None,
+        stage=None,
+        after=1,
+        poison=None,
+        site=None,
+        torch=False,
+    ):
         self.root = root
         self.control = Path(tempfile.mkdtemp(prefix="control-", dir=root.parent))
-        for kind in ("commits", "held", "strays"):
+        for kind in ("commits", "held", "strays", "started", "staged"):
             (self.control / kind).mkdir()
         data = [f"{folder}/" for folder in (root, inputs) if folder]
         watch = {"root": str(root), "data": data, "stage": stage, "poison": poison}
+        hosts = r"127\.0\.0\.1|::1|localhost" + (r"|10\.77\.0\.\d+" if site else "")
+        watch |= {"hosts": hosts, "late": bool(site), "torch": torch, "after": after}
+        cache = site.scratch / self.control.name if site else self.control / "cache"
         # An earlier test's Dask cluster leaves its malloc settings in this process's environment.
         clean = {name: text for name, text in os.environ.items() if not name.startswith("MALLOC_")}
         self.environment = clean | {
             "PYTHONPATH": os.pathsep.join([str(Path(__file__).parent / "hooks"), str(REPOSITORY)]),
             "FAULTS_CONTROL": str(self.control),
-            "DKT_CACHE": str(self.control / "cache"),  # so that no run borrows from another
+            "DKT_CACHE": str(cache),  # so that no run borrows from another
             "FAULTS_WATCH": json.dumps(watch),
         }
         self.process = psutil.Popen(
-            [str(word) for word in command],
+            [str(word) for word in (site.on_login(*command) if site else command)],
             cwd=root,
             env=self.environment,
             stdin=subprocess.DEVNULL,
@@ -100,6 +117,15 @@ class Run:
     def commits(self):
         """The parts committed so far, in order, relative to the root."""
         return [text for _, text in self._notes("commits")]
+
+    @property
+    def processes(self):
+        """The living Python processes of the command, on every host."""
+        found = []
+        for pid, _ in self._notes("started"):
+            with suppress(psutil.NoSuchProcess):
+                found.append(psutil.Process(pid))
+        return list(filter(is_alive, found))
 
     def until(self, condition, what):
         """Wait for something that has to happen while the command runs."""

@@ -20,11 +20,11 @@ def write_photos(folder, each, seed):
             cv2.imwrite(str(folder / name / f"{index}.png"), pixels.clip(0, 255).astype(np.uint8))
 
 
-def write_features(path, rows, seed):
+def write_features(path, rows, seed, classes=CLASSES):
     rng = np.random.default_rng(seed)
-    labels = rng.integers(len(CLASSES), size=rows)
-    features = rng.normal(size=(rows, 32)) + 2 * np.eye(len(CLASSES), 32)[labels]
-    np.savez(path, features=features.astype(np.float32), labels=np.array(CLASSES)[labels])
+    labels = rng.integers(len(classes), size=rows)
+    features = rng.normal(size=(rows, 32)) + 2 * np.eye(len(classes), 32)[labels]
+    np.savez(path, features=features.astype(np.float32), labels=np.array(classes)[labels])
 
 
 def scene(rng):

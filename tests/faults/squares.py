@@ -3,7 +3,9 @@
 import json
 import logging
 import os
+import socket
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +23,8 @@ def square(numbers):
     facts = {
         "address": worker.address,
         "job": os.environ.get("SLURM_JOB_ID"),
+        "host": socket.gethostname(),
+        "scratch": sorted(path.name for path in Path(tempfile.gettempdir()).glob("*.mark")),
         "lifetime": worker.lifetime,
         "threads": max(pool["num_threads"] for pool in threadpool_info()),
         "trim": os.environ.get("MALLOC_TRIM_THRESHOLD_"),

@@ -1,6 +1,7 @@
-"""Every fault on every long stage. Each fault runs on one stage by default, the rest exhaustively.
+"""Every fault on every long stage, here and on a Slurm of two nodes that see files late.
 
-A fault strikes while a worker is held in the middle of a task, after the stage's first commit.
+Each fault runs once by default, the rest exhaustively. It strikes while a worker is held in the
+middle of a task, after the stage's first commit.
 """
 
 import re
@@ -10,18 +11,27 @@ import signal
 import pytest
 
 import dkt
+from tests.conftest import require
 from tests.faults.harness import is_alive, kill, wait_until
-from tests.faults.jobs import STAGES, open_store
+from tests.faults.jobs import STAGES, Job, open_store, write_backbone
+
+USUAL = "features", "training", "parsing", "mining"
 
 
-def on_every_stage(quick=None):
-    marks = {name: () if name == quick else pytest.mark.exhaustive for name in STAGES}
-    return pytest.mark.parametrize("stage", [pytest.param(n, marks=marks[n]) for n in STAGES])
+def on(*stages, places=("here", "slurm"), quick=None):
+    """Run a test on the `stages`, or the usual ones, in each place. CI runs the case `quick`."""
+    names = [f"{stage}-{place}" for stage in stages or USUAL for place in places]
+    cases = [pytest.param(n, marks=() if n == quick else pytest.mark.exhaustive) for n in names]
+    return pytest.mark.parametrize("job", cases, indirect=True)
 
 
 @pytest.fixture
-def job(jobs, stage):
-    return jobs[stage]
+def job(request, inputs):
+    stage, place = request.param.split("-")
+    if stage == "neural":
+        request.getfixturevalue("hf")
+        write_backbone(inputs / "backbone")
+    return Job(stage, inputs, request.getfixturevalue("slurm") if place == "slurm" else None)
 
 
 def flip_a_bit(path):
@@ -38,13 +48,13 @@ def interrupted(job, root):
     """Return a run whose driver was killed in the middle of the stage."""
     with job.start(root, hold=True) as run:
         run.held()
-        others = run.process.children(recursive=True)
+        others = run.processes
         run.process.kill()
         wait_until(lambda: not any(map(is_alive, others)), "the orphans' end")
         return run.finish(-signal.SIGKILL)
 
 
-@on_every_stage(quick="training")
+@on(quick="training-here")
 def test_a_worker_is_killed(job, root):
     with job.start(root, hold=True) as run:
         kill(run.held()[:1])
@@ -52,9 +62,23 @@ def test_a_worker_is_killed(job, root):
         job.check(run.finish())
 
 
-@on_every_stage(quick="parsing")
+@on(*STAGES, places=["slurm"], quick="training-slurm")
+def test_a_node_is_lost(job, root, slurm, monkeypatch):
+    require(slurm.has_hosts, "needs network namespaces")
+    if job.name == "training":  # the others take Dask's 30 seconds to notice
+        monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__TCP", "11s")
+    with job.start(root, hold=True) as run:
+        worker = run.held()[0]
+        slurm.do("crash", slurm.node_of(worker))
+        assert not is_alive(worker)
+        run.release()
+        job.check(run.finish())
+    assert not slurm.jobs()
+
+
+@on(places=["slurm"], quick="parsing-slurm")
 def test_a_slurm_job_is_cancelled(job, root, slurm):
-    with job.start(root, "--cluster", slurm.file(), hold=True) as run:
+    with job.start(root, hold=True) as run:
         worker = run.held()[0]
         cancelled = slurm.job_of(worker)
         slurm.call("scancel", cancelled)
@@ -65,9 +89,9 @@ def test_a_slurm_job_is_cancelled(job, root, slurm):
     assert not slurm.jobs()
 
 
-@on_every_stage()
+@on(places=["slurm"])
 def test_all_workers_are_gone_for_a_while(job, root, slurm):
-    with job.start(root, "--cluster", slurm.file(), hold=True) as run:
+    with job.start(root, hold=True) as run:
         run.held()
         slurm.call("scontrol", "update", "PartitionName=debug", "State=DOWN")
         slurm.call("scancel", *slurm.jobs())
@@ -77,16 +101,16 @@ def test_all_workers_are_gone_for_a_while(job, root, slurm):
         job.check(run.finish())
 
 
-@on_every_stage(quick="mining")
+@on(*STAGES, quick="mining-here")
 def test_the_driver_is_killed(job, root):
     job.check(interrupted(job, root), job.complete(root))
 
 
-@on_every_stage(quick="features")
+@on(quick="features-here")
 def test_the_disk_fills(job, root):
     with job.start(root, hold=True) as run:
         run.held()
-        for process in [run.process, *run.process.children(recursive=True)]:
+        for process in run.processes:
             process.rlimit(resource.RLIMIT_FSIZE, (0, 0))  # every write to a file now fails
         run.release()
         assert re.search("error: .*no room.*run the command again", run.finish(2).stderr)
@@ -94,7 +118,7 @@ def test_the_disk_fills(job, root):
     job.check(run, job.complete(root))
 
 
-@on_every_stage()
+@on()
 @pytest.mark.parametrize("damage", [flip_a_bit, delete])
 def test_a_finished_part_is_damaged(job, root, damage):
     first = interrupted(job, root)
@@ -102,9 +126,9 @@ def test_a_finished_part_is_damaged(job, root, damage):
     job.check(first, job.complete(root), again=first.commits[-1:])
 
 
+@on("features", quick="features-here")
 @pytest.mark.parametrize("damage", [flip_a_bit, pytest.param(delete, marks=pytest.mark.exhaustive)])
-def test_a_chunk_of_a_finished_store_is_damaged(jobs, root, damage):
-    job = jobs["features"]
+def test_a_chunk_of_a_finished_store_is_damaged(job, root, damage):
     first = job.complete(root)
     damage(root / "out" / "features" / "c" / "1" / "0")
     second = job.complete(root)
@@ -112,10 +136,9 @@ def test_a_chunk_of_a_finished_store_is_damaged(jobs, root, damage):
     job.check(first, second, again=second.commits)
 
 
-@pytest.mark.exhaustive
+@on("training")
 @pytest.mark.parametrize("damage", [flip_a_bit, delete])
-def test_a_chunk_is_damaged_during_training(jobs, root, damage):
-    job = jobs["training"]
+def test_a_chunk_is_damaged_during_training(job, root, damage):
     with job.start(root, hold=True) as first:
         first.held()
         damage(root / "out.work" / "features.zarr" / "features" / "c" / "1" / "0")
@@ -126,7 +149,7 @@ def test_a_chunk_is_damaged_during_training(jobs, root, damage):
     job.check(first, second, again=[chunk])
 
 
-@on_every_stage(quick="parsing")
+@on(quick="parsing-here")
 def test_a_second_run_starts_on_the_same_output(job, root):
     with job.start(root, hold=True) as run:
         run.held()
@@ -136,14 +159,13 @@ def test_a_second_run_starts_on_the_same_output(job, root):
         job.check(second, run.finish())
 
 
-@on_every_stage(quick="parsing")
+@on(quick="parsing-here")
 def test_a_finished_command_does_nothing_again(job, root):
     job.check(job.complete(root), job.complete(root))
 
 
-@pytest.mark.exhaustive
-def test_an_image_crashes_feature_extraction(jobs, root):
-    job = jobs["features"]
+@on("features")
+def test_an_image_crashes_feature_extraction(job, root):
     run = job.complete(root, poison="cat/17.png")
     assert re.search(r"Left out \S*cat/17\.png, which crashes its worker", run.stderr)
     store, expected = open_store(root / "out"), open_store(job.undisturbed.root / "out")
@@ -165,15 +187,16 @@ def boxes_by_picture(store):
     return {(found.pictures[i].name, found.pictures[i].frame): g.values.tolist() for i, g in groups}
 
 
-def test_a_photo_that_crashes_a_mentor_costs_only_its_own_boxes(jobs, root):
-    expected = boxes_by_picture(jobs["parsing"].undisturbed.root / "out")
+@on("parsing", quick="parsing-here")
+def test_a_photo_that_crashes_a_mentor_costs_only_its_own_boxes(job, root):
+    expected = boxes_by_picture(job.undisturbed.root / "out")
     del expected["pool-7.png", None]
-    assert boxes_by_picture(crashed(jobs["parsing"], root, "pool-7.png")) == expected
+    assert boxes_by_picture(crashed(job, root, "pool-7.png")) == expected
 
 
-@pytest.mark.exhaustive
-def test_a_detector_is_trained_without_a_photo_that_crashes(jobs, root, inputs):
-    model = crashed(jobs["mining"], root, "labelled-7.png")
+@on("mining")
+def test_a_detector_is_trained_without_a_photo_that_crashes(job, root, inputs):
+    model = crashed(job, root, "labelled-7.png")
     found = dkt.predict_boxes(model, inputs / "pool", root / "found")
     table = dkt.evaluate_detections(found, inputs / "pool" / "boxes.csv", classes="ring")
     assert table.query("metric == 'ap50'")["value"].min() > 80

@@ -3,30 +3,25 @@
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import ssl
 import sys
 from contextlib import contextmanager
-from pathlib import Path
 
 import dask
 import psutil
 import pytest
 from distributed import Client, LocalCluster
 
-from tests.faults.harness import REPOSITORY, Run, complete, is_alive, kill, wait_until
+from tests.conftest import require
+from tests.faults.harness import Run, complete, is_alive, kill, wait_until
+from tests.faults.sites import DEPLOY, GridEngine, Slurm, free_ports
 
 exhaustive = pytest.mark.exhaustive
 
-SQUARES = [sys.executable, Path(__file__).with_name("squares.py"), "numbers.txt"]
 SUM = sum(n**2 for n in range(20))
-
-
-@pytest.fixture
-def squares(root):
-    (root / "numbers.txt").write_text(" ".join(map(str, range(20))))
-    return [*SQUARES, "--out", "out"]
 
 
 def units(run):
@@ -68,29 +63,90 @@ def test_ctrl_c_is_quiet_while_the_workers_start(root, squares):
         run.finish(130)
 
 
-def test_work_starts_on_one_job_and_spreads_to_the_next_over_tls(root, squares, slurm):
-    blocker = slurm.call("sbatch", "--parsable", "-c3", "--mem=1", "-o/dev/null", "--wrap=sleep 1h")
+def test_work_starts_on_one_node_and_spreads_to_the_next_over_tls(root, squares, slurm):
+    require(slurm.has_hosts, "needs network namespaces")
+    for host in "login", "node1", "node2":
+        (slurm.folder / host / "scratch" / f"{host}.mark").touch()
+    blocker = slurm.call("sbatch", "--parsable", "-c2", "--mem=1", "-o/dev/null", "--wrap=sleep 1h")
     awkward = root / "it's a $(touch x); folder"
-    command = [*SQUARES, "--out", awkward / "out", "--cluster", slurm.file()]
-    with Run(command, root, stage="out") as run:
+    command, size = [*squares[:-1], awkward / "out"], {"cores": 2, "processes": 1}
+    with slurm.start(command, root, size, stage="out") as run:
         run.held()
         assert run.commits and len(slurm.jobs("PENDING")) == 1
         slurm.call("scancel", blocker.strip())
-        workers = run.held(2)
-        assert {address.ip for address in listeners([run.process, *workers])} == {"127.0.0.1"}
+        worker_command = " ".join(run.held(2)[0].parent().cmdline())
         assert [path.stat().st_mode & 0o077 for path in awkward.glob(".dkt-keys-*")] == [0]
-        worker_command = " ".join(workers[0].parent().cmdline())
-        refuses_strangers(int(re.search(r"tls://127\.0\.0\.1:(\d+)", worker_command)[1]))
+        (scheduler,) = re.findall(r"tls://(10\.77\.0\.1:\d+)", worker_command)
+        listening = slurm.call("ss", "-Hltnp").splitlines()
+        ours = {line.split()[3] for line in listening if f"pid={run.process.pid}," in line}
+        assert ours == {scheduler, f"127.0.0.1:{dashboard_port(run)}"}
         run.release()
         run.finish()
-    assert len({unit["job"] for unit in units(run)}) == 2
+    assert {(unit["host"], unit["address"].rpartition(":")[0]) for unit in units(run)} == {
+        ("node1", "tls://10.77.0.11"),
+        ("node2", "tls://10.77.0.12"),
+    }
     for unit in units(run):
-        assert unit["address"].startswith("tls://")
+        assert unit["scratch"] == [f"{unit['host']}.mark"]
         assert (unit["threads"], unit["trim"]) == (1, str(256 * 2**20))
         assert 3000 < unit["lifetime"] < 3400
     assert not slurm.jobs()
     assert [path.name for path in awkward.iterdir()] == ["out"]
     assert not (root / "x").exists()
+
+
+@exhaustive
+def test_two_nodes_on_loopback_serve_where_there_are_no_namespaces(root, squares):
+    with Slurm.started(str(free_ports(3))) as slurm, slurm.start(squares, root, stage="out") as run:
+        workers = run.held(2)
+        assert set(map(slurm.node_of, workers)) == {"node1", "node2"}
+        assert {address.ip for address in listeners([run.process, *workers])} == {"127.0.0.1"}
+        for port in {a.port for a in listeners([run.process])} - {int(dashboard_port(run))}:
+            refuses_strangers(port)
+        run.release()
+        units(run.finish())
+
+
+@exhaustive
+def test_a_login_host_whose_name_stands_for_loopback_is_reached(root, squares, slurm):
+    require(slurm.has_hosts, "needs network namespaces")
+    usual = (hosts := slurm.folder / "login" / "hosts").read_text()
+    hosts.write_text(usual.replace("10.77.0.1 login", "127.0.1.1 login"))
+    try:
+        assert units(slurm.complete(squares, root, {"jobs": 1}))[0]["host"].startswith("node")
+    finally:
+        hosts.write_text(usual)
+
+
+@exhaustive
+def test_an_output_that_only_the_login_host_has_is_refused(root, squares, slurm):
+    require(slurm.has_hosts, "needs network namespaces")
+    run = slurm.complete([*squares[:-1], slurm.scratch / "out"], root, {"jobs": 3}, status=2)
+    assert re.search(f"jobs failed.*this node cannot see {slurm.scratch}, ", run.stderr)
+
+
+@exhaustive
+def test_grid_engine_runs_jobs_and_says_why_others_fail(root, squares):
+    if not shutil.which("sge_qmaster", path="/usr/sbin"):
+        pytest.skip("needs the packages that deploy/local-sge.sh names")
+    exported = "-V"  # the tests' hooks are in the environment
+    with GridEngine.started() as sge:
+        with sge.start(squares, root, {"job-extra-directives": exported}, stage="out") as run:
+            run.held(2)
+            run.release()
+            assert {unit["host"] for unit in units(run.finish())} == {"node1", "node2"}
+        for directive, message in [
+            ("-i /no/such/file", r"jobs failed.* is Eqw \(error: can't open /no/such/file"),
+            ("-h", r"holds every job: job \d+ is hqw \(Job is in hold state"),
+        ]:
+            options = {"jobs": 3, "job-extra-directives": directive}
+            assert re.search(message, sge.complete(squares, root, options, status=2).stderr)
+        with sge.start(squares, root, {"resource-spec": "arch=other"}) as run:
+            reason = r"Still waiting for 2 of 2 sge jobs.* is qw .*cannot run at host"
+            run.until(lambda: re.search(reason, run.stderr), "the wait was explained")
+            run.process.terminate()
+            run.finish(143)
+        wait_until(lambda: not sge.jobs(), "an empty queue")
 
 
 def refuses_strangers(port):
@@ -105,9 +161,7 @@ def refuses_strangers(port):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=exhaustive)])
 def test_no_job_outlives_a_signal(root, squares, slurm, number):
-    with Run(
-        [*squares, "--cluster", slurm.file(jobs=3, cores=2, processes=1)], root, stage="out"
-    ) as run:
+    with slurm.start(squares, root, {"jobs": 3, "cores": 2, "processes": 1}, stage="out") as run:
         run.held()
         run.until(lambda: len(slurm.jobs()) == 3, "all jobs were submitted")
         run.process.send_signal(number)
@@ -119,7 +173,7 @@ def test_no_job_outlives_a_signal(root, squares, slurm, number):
 @exhaustive
 def test_a_job_cancelled_in_the_queue_is_replaced(root, squares, slurm):
     slurm.call("scontrol", "update", "PartitionName=debug", "State=DOWN")
-    with Run([*squares, "--cluster", slurm.file(jobs=1)], root) as run:
+    with slurm.start(squares, root, {"jobs": 1}) as run:
         (first,) = run.until(slurm.jobs, "a job was queued")
         slurm.call("scancel", first)
         slurm.call("scontrol", "update", "PartitionName=debug", "State=UP")
@@ -128,8 +182,7 @@ def test_a_job_cancelled_in_the_queue_is_replaced(root, squares, slurm):
 
 @exhaustive
 def test_an_adaptive_cluster_grows_with_the_work(root, squares, slurm):
-    file = slurm.file(jobs={"minimum": 1, "maximum": 2})
-    with Run([*squares, "--cluster", file], root, stage="out") as run:
+    with slurm.start(squares, root, {"jobs": {"minimum": 1, "maximum": 2}}, stage="out") as run:
         run.held(2)
         assert len(slurm.jobs()) == 2
         run.release()
@@ -138,7 +191,7 @@ def test_an_adaptive_cluster_grows_with_the_work(root, squares, slurm):
 
 @exhaustive
 def test_a_retired_worker_is_followed_by_a_new_job(root, squares, slurm):
-    with Run([*squares, "--cluster", slurm.file(jobs=1, lifetime="20s")], root, stage="out") as run:
+    with slurm.start(squares, root, {"jobs": 1, "lifetime": "20s"}, stage="out") as run:
         run.held()
         first = slurm.jobs()
         run.until(lambda: set(slurm.jobs()) - set(first), "the next job was submitted")
@@ -150,25 +203,31 @@ def test_a_retired_worker_is_followed_by_a_new_job(root, squares, slurm):
     ("options", "message"),
     [
         ({"queue": "gpu"}, "did not take a job: .*[Ii]nvalid partition"),
+        ({"jobs": 3, "walltime": "3-0"}, r"jobs failed.* is PENDING \(PartitionTimeLimit\)"),
         pytest.param(
-            {"job-script-prologue": "exit 1"},
-            "before a worker connected.*dkt-logs",
+            {"job-extra-directives": "--hold"},
+            r"holds every job: job \d+ is PENDING \(JobHeld",
+            marks=exhaustive,
+        ),
+        pytest.param(
+            {"job-script-prologue": "echo no such module; exit 1"},
+            "before a worker connected.*log says: no such module.*dkt-logs",
             marks=exhaustive,
         ),
         pytest.param({"interface": "ib7"}, "scheduler cannot start.*ib7", marks=exhaustive),
     ],
 )
 def test_jobs_that_cannot_run_are_refused(root, squares, slurm, options, message):
-    run = complete([*squares, "--cluster", slurm.file(**options)], root, status=2)
+    run = slurm.complete(squares, root, options, status=2)
     assert re.search(f"cluster.yaml: .*{message}", run.stderr)
     assert not slurm.jobs()
 
 
 @exhaustive
 def test_the_driver_runs_as_a_job_and_resumes_at_its_time_limit(root, squares, slurm):
-    script = REPOSITORY / "deploy" / "driver.sbatch"
+    script = DEPLOY / "driver.sbatch"
     command = ["sbatch", "--parsable", script, *squares, "--cluster", slurm.file(jobs=1)]
-    with Run(command, root, stage="out") as run:
+    with Run(command, root, stage="out", site=slurm) as run:
         job = run.finish().stdout.strip()
         wait_until(lambda: any((run.control / "held").iterdir()), "the stage's start")
         slurm.call("scancel", "--batch", "--signal=USR1", job)

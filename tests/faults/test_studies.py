@@ -1,4 +1,4 @@
-"""Both `run` commands: through real Slurm, and again after one input has changed."""
+"""Both `run` commands: on a real Slurm of two nodes, and again after one input has changed."""
 
 import shutil
 from pathlib import Path
@@ -6,10 +6,12 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+import dkt
 from tests.classify.zoo import WORDNET
 from tests.faults.harness import DKT, complete
 from tests.faults.inputs import CLASSES, write_clip
-from tests.faults.jobs import SETTLED, assert_same
+from tests.faults.jobs import SETTLED, assert_same, write_backbone
+from tests.networks.models import save_encoder
 
 exhaustive = pytest.mark.exhaustive
 
@@ -30,7 +32,7 @@ def results(root):
 
 
 def test_the_classify_study_runs_in_slurm_jobs(inputs, root, slurm):
-    complete(classify(inputs, "--cluster", slurm.file()), root)
+    slurm.complete(classify(inputs), root)
     errors = results(root).query("metric == 'top1-error' and setting == 'sharing'")
     assert errors.set_index("method").loc["one-vs-all", "value"].min() < 65  # chance is 83
     assert "zero-shot" in set(results(root)["setting"])
@@ -39,20 +41,48 @@ def test_the_classify_study_runs_in_slurm_jobs(inputs, root, slurm):
 
 def test_the_detect_study_runs_in_slurm_jobs(inputs, root, slurm):
     unseen = inputs / "pool" / "boxes.csv"  # the mentor has learnt from all that is labelled
-    complete(detect(inputs, "--test", unseen, "--cluster", slurm.file()), root)
+    slurm.complete(detect(inputs, "--test", unseen), root)
     found = results(root).query("metric == 'ap50'").groupby("method")["value"].min()
     assert found[["mentor", "baseline", "apprentice"]].min() > 80
     assert list((root / "dkt-logs").iterdir()) and not slurm.jobs()
 
 
+def test_nodes_without_torch_run_a_network_that_only_the_login_host_has(inputs, root, slurm, hf):
+    own = slurm.folder / "login" / "scratch" if slurm.has_hosts else slurm.scratch
+    save_encoder(own / "vit")
+    options = ["--encoder", f"hf:{slurm.scratch / 'vit'}", "--out", "run"]
+    slurm.complete([*DKT, "classify", "run", inputs / "few", *options], root)
+    assert results(root).query("metric == 'top1-error'")["value"].between(0, 100).any()
+    assert (root / "run" / "report.html").is_file()
+
+
+@exhaustive
+def test_nodes_train_a_neural_detector_and_run_it_without_torch(inputs, root, slurm, hf):
+    write_backbone(inputs / "backbone")
+    neural = ["--kind", "neural", "--epochs", "1", "--backbone", inputs / "backbone"]
+    study = [*DKT, "detect", "run", inputs / "clip.mp4", "--class", "ring", "--out", "run"]
+    slurm.complete([*study, "--mentor", inputs / "detector", *neural], root, torch=True)
+    model = root / "run" / "models" / "apprentice" / "ring"
+    predict = [*DKT, "detect", "predict", model, inputs / "pool", "--threshold", "0"]
+    slurm.complete([*predict, "--out", "found"], root)
+    dkt.predict_boxes(model, inputs / "pool", root / "here", threshold=0)
+    found, here = (dkt.read_boxes(root / name).boxes for name in ("found", "here"))
+    assert len(found)
+    pd.testing.assert_frame_equal(found, here)
+
+
 @exhaustive
 @pytest.mark.parametrize("study", [classify, detect])
-def test_a_study_is_the_same_anywhere_and_a_dry_run_writes_nothing(inputs, root, slurm, study):
+def test_a_study_is_the_same_anywhere_and_a_dry_run_writes_nothing(
+    inputs, root, slurm, study, monkeypatch
+):
     assert "total" in complete(study(inputs, "--dry-run"), root).stdout
     assert not list(root.iterdir())
     (here := root.parent / "here").mkdir()
     complete(study(inputs, "--workers", "1"), here)
-    complete(study(inputs, "--cluster", slurm.file()), root)
+    with monkeypatch.context() as patch:
+        patch.delenv("NUMBA_CACHE_DIR")  # each host compiles into its own scratch folder
+        slurm.complete(study(inputs), root)
     pd.testing.assert_frame_equal(results(root), results(here))
     assert complete(study(inputs), root).commits == []
 

@@ -11,6 +11,7 @@ import signal
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -27,7 +28,9 @@ def note(kind, text):
 def committed(path):
     note("commits", os.path.relpath(path, WATCH["root"]))
     if WATCH["stage"] and re.search(WATCH["stage"], path):
-        (CONTROL / "armed").touch()
+        note("staged", "")
+        if len([*(CONTROL / "staged").iterdir()]) >= WATCH["after"]:
+            (CONTROL / "armed").touch()
 
 
 def opened_by_worker(path):
@@ -41,7 +44,7 @@ def opened_by_worker(path):
 
 
 def is_outside(address):
-    return isinstance(address, tuple) and address[0] not in ("127.0.0.1", "::1", "localhost")
+    return isinstance(address, tuple) and not re.fullmatch(WATCH["hosts"], address[0])
 
 
 def audit(event, arguments):
@@ -53,9 +56,22 @@ def audit(event, arguments):
             opened_by_worker(path)
     elif event in ("socket.connect", "socket.bind") and is_outside(arguments[1]):
         note("strays", f"{event} {arguments[1]}")
-        raise OSError(f"{arguments[1]} is not on loopback")
+        raise OSError(f"{arguments[1]} is outside the cluster")
 
 
 sys.addaudithook(audit)
+with suppress(OSError):  # a job may start after its test has ended
+    note("started", "")
+if WATCH["late"]:
+    from late_files import Host
+
+    class Watched(Host):
+        def open(self, file, *args, **options):
+            audit("open", [file])  # a name that is remembered as missing is never really opened
+            return super().open(file, *args, **options)
+
+    Watched(WATCH["root"], seconds=60).mount()
+if not (IS_DRIVER or WATCH["torch"]):
+    sys.modules |= dict.fromkeys(["torch", "torchvision", "timm", "transformers"])
 if IS_DRIVER:  # a shell's background jobs, such as these tests may be, ignore Ctrl-C
     signal.signal(signal.SIGINT, signal.default_int_handler)
