@@ -4,8 +4,6 @@ Needs Debian's libvlfeat-dev, and faiss-cpu. Both sides compute the same descrip
 features from the same codebook, and the script prints how closely they agree.
 """
 
-import ctypes
-import ctypes.util
 import tempfile
 from pathlib import Path
 
@@ -15,50 +13,23 @@ from PIL import Image
 from skimage.feature import fisher_vector as skimage_fisher_vector
 from sklearn.mixture import GaussianMixture
 
+from benchmarks.features_vlfeat import dense_sift
 from benchmarks.timing import data_folder, print_ratios, race
 from dkt.classify.encoders import codebook, sift, words
-from dkt.classify.encoders.fisher import Mixture, fisher_vector
+from dkt.classify.encoders.fisher import fisher_vector
 from dkt.io.images import list_images, read_image
 
 PHOTOS = 6
 SAMPLING = sift.Sampling.suited_to(300)
 
 
-class DsiftFilter(ctypes.Structure):
-    """The head of VLFeat's VlDsiftFilter, whose accessors are inline and so not exported."""
-
-    _fields_ = (
-        ("geometry", ctypes.c_int * 13),
-        ("flat_window", ctypes.c_int),
-        ("window_size", ctypes.c_double),
-        ("count", ctypes.c_int),
-        ("length", ctypes.c_int),
-        ("frames", ctypes.POINTER(ctypes.c_double)),
-        ("descriptors", ctypes.POINTER(ctypes.c_float)),
-    )
-
-
-vl = ctypes.CDLL(ctypes.util.find_library("vl"))
-vl.vl_dsift_new_basic.restype = ctypes.POINTER(DsiftFilter)
-
-
 def vlfeat_rgsift(image):
-    planes = sift.channels(sift.rescale(image, SAMPLING), colour=True)
-    height, width = planes[0].shape
-    scales, centres = [], []
-    for size in SAMPLING.bins:
-        handle = vl.vl_dsift_new_basic(width, height, SAMPLING.step, size)
-        dsift = handle.contents
-        dsift.flat_window, dsift.window_size = 1, 1.5
-        scales.append(np.empty((dsift.count, 3, 128), np.float32))
-        for channel, plane in enumerate(planes):
-            smooth = sift.smooth(plane, size)
-            vl.vl_dsift_process(handle, ctypes.c_void_p(smooth.ctypes.data))
-            scales[-1][:, channel] = np.ctypeslib.as_array(dsift.descriptors, (dsift.count, 128))
-        frames = np.ctypeslib.as_array(dsift.frames, (dsift.count, 4))
-        centres.append((frames[:, :2] + 0.5) / (width, height))
-        vl.vl_dsift_delete(handle)
-    return np.concatenate(scales).reshape(-1, 384), np.concatenate(centres)
+    scales = sift.scales(image, SAMPLING, colour=True)
+    found = [dense_sift(planes, SAMPLING.step, size, 1.5) for size, planes in scales]
+    descriptors, centres = map(np.concatenate, zip(*found, strict=True))
+    np.sqrt(descriptors, out=descriptors)
+    descriptors[:, sift.LENGTH :] *= SAMPLING.colour
+    return descriptors, centres
 
 
 def as_sklearn(mixture):
@@ -95,28 +66,25 @@ def cosines(a, b):
 
 def compare(paths):
     photos = [read_image(path) for path in paths]
-    described = [codebook.descriptors_for("fisher+llc", photo, SAMPLING) for photo in photos]
-    arrays = codebook.fit_arrays(np.concatenate([d[::2] for d, _ in described]), seed=0)
+    described = [sift.describe(photo, SAMPLING, colour=True) for photo in photos]
+    sample = (np.concatenate(arrays)[::2] for arrays in zip(*described, strict=True))
+    arrays = codebook.fit_arrays(*sample, SAMPLING.position, seed=0)
     encoder = codebook.Codebook((), "fisher+llc", SAMPLING, arrays)
-    mixture = Mixture(arrays["weights"], arrays["means"], arrays["variances"])
-    gmm, index = as_sklearn(mixture), faiss.IndexFlatL2(codebook.DIMENSIONS)
-    index.add(arrays["words"])
-
-    def project(descriptors):
-        return descriptors @ arrays["projection"] - arrays["centre"] @ arrays["projection"]
+    mixture, vocabulary = encoder.mixture, arrays["words"]
+    gmm, index = as_sklearn(mixture), faiss.IndexFlatL2(vocabulary.shape[1])
+    index.add(vocabulary)
 
     def encode_by_peers(descriptors, centres):
-        points = project(descriptors)
-        llc = faiss_llc(points, centres, arrays["words"], index)
+        points = encoder.project(descriptors, centres)
+        llc = faiss_llc(points[:, : index.d].copy(), centres, vocabulary, index)
         return np.concatenate([skimage_fisher(points, gmm), llc])
 
     def chain(path):
-        descriptors, centres = vlfeat_rgsift(read_image(path))
-        return encode_by_peers(np.sqrt(descriptors, out=descriptors), centres)
+        return encode_by_peers(*vlfeat_rgsift(read_image(path)))
 
-    points = [project(descriptors) for descriptors, _ in described]
+    points = [encoder.project(*found) for found in described]
     print(f"{len(photos)} photos, {np.mean([len(p) for p in points]):,.0f} descriptors each")
-    ours, theirs = sift.describe(photos[0], SAMPLING, colour=True)[0], vlfeat_rgsift(photos[0])[0]
+    ours, theirs = described[0][0], vlfeat_rgsift(photos[0])[0]
     agreement = {
         "rgSIFT (median)": np.median(cosines(ours.reshape(-1, 128), theirs.reshape(-1, 128))),
         "Fisher": cosines(fisher_vector(points[0], mixture), skimage_fisher(points[0], gmm))[0],

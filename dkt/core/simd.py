@@ -154,6 +154,16 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @intrinsic
+def square_root(_: Any, vector: Any) -> Any:
+    """Return the square root of each lane, rounded as NumPy's is."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _call(builder, "sqrt", args, args[0].type)
+
+    return (vector(vector), emit) if _alike(vector) else None
+
+
+@intrinsic
 def total(_: Any, vector: Any) -> Any:
     """Return the sum of the lanes."""
 

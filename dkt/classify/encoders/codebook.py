@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
+from dkt.classify.encoders.affine import Affine
 from dkt.classify.encoders.base import ImageEncoder, Item, nothing_readable
 from dkt.classify.encoders.fisher import Mixture, fisher_vector, fit_mixture
 from dkt.classify.encoders.sift import LENGTH, Sampling, describe
@@ -27,8 +28,8 @@ if TYPE_CHECKING:
 DIMENSIONS = 64
 GAUSSIANS = 256
 WORDS = 1000
+WORD_DIMENSIONS = 32  # the leading ones, where the last two are a position
 DESCRIPTORS_AN_IMAGE = 100
-COLOUR_WEIGHT = 0.6  # of r and g against intensity, which would get too few of the dimensions
 KINDS = ("fisher+llc", "fisher", "llc", "bow-spm", "bow")
 """The rows of Table 2. Each names its blocks; `bow` is on grey SIFT, the others on rgSIFT."""
 
@@ -41,7 +42,7 @@ _PYRAMIDS: dict[str, Pyramid] = {
 _DIMS = {
     "centre": ("descriptor",),
     "projection": ("descriptor", "dimension"),
-    "words": ("word", "dimension"),
+    "words": ("word", "word_dimension"),
     "weights": ("gaussian",),
     "means": ("gaussian", "dimension"),
     "variances": ("gaussian", "dimension"),
@@ -55,7 +56,7 @@ class Codebook(ImageEncoder):
     tag = "codebook"
     names = KINDS
     sample_rows = 1024
-    sample_bytes = sample_rows * DESCRIPTORS_AN_IMAGE * 3 * LENGTH * 2
+    sample_bytes = sample_rows * DESCRIPTORS_AN_IMAGE * (3 * LENGTH * 2 + 8)
     kind: str
     sampling: Sampling
     arrays: Mapping[str, np.ndarray]
@@ -78,9 +79,10 @@ class Codebook(ImageEncoder):
 
         def learn(parts: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
             descriptors = np.concatenate([part["descriptors"] for part in parts])
+            centres = np.concatenate([part["centres"] for part in parts])
             if not len(descriptors):
                 raise nothing_readable(known)
-            return fit_arrays(descriptors, seed)
+            return fit_arrays(descriptors, centres, suited.sampling.position, seed)
 
         if folder is None:
             return replace(suited, arrays=learn([sample(items)]))
@@ -115,17 +117,20 @@ class Codebook(ImageEncoder):
         return Stage("codebook", folder, [self.kind == "bow", self.sampling, seed, images])
 
     def _sample(self, each: int, seed: int, items: Sequence[Item]) -> dict[str, np.ndarray]:
-        samples = [np.empty((0, LENGTH if self.kind == "bow" else 3 * LENGTH), np.float16)]
+        colour = self.kind != "bow"
+        samples = [np.empty((0, 3 * LENGTH if colour else LENGTH), np.float16)]
+        places = [np.empty((0, 2), np.float32)]
         for item in items:
             try:
                 image = read_image(item.ref, at_least=self.side)
             except InputError as error:
                 leave_out_unreadable(item, error)
                 continue
-            descriptors, _ = descriptors_for(self.kind, image, self.sampling)
+            descriptors, centres = describe(image, self.sampling, colour=colour)
             chosen = np.random.default_rng([seed, item.row]).permutation(len(descriptors))[:each]
             samples.append(descriptors[chosen].astype(np.float16))
-        return {"descriptors": np.concatenate(samples)}
+            places.append(centres[chosen])
+        return {"descriptors": np.concatenate(samples), "centres": np.concatenate(places)}
 
     @property
     def design(self) -> str:
@@ -150,58 +155,79 @@ class Codebook(ImageEncoder):
             blocks[name], start = slice(start, start + width), start + width
         return blocks
 
+    @cached_property
+    def mixture(self) -> Mixture:
+        """The Gaussians of the Fisher vector."""
+        return Mixture(self.arrays["weights"], self.arrays["means"], self.arrays["variances"])
+
+    @cached_property
+    def _components(self) -> Affine:
+        projection = self.arrays["projection"]
+        return Affine(projection, -(self.arrays["centre"] @ projection))
+
+    def project(self, descriptors: np.ndarray, centres: np.ndarray) -> np.ndarray:
+        """The points that are coded: principal components, and then any position."""
+        points = self._components(descriptors)[:, : self.mixture.means.shape[1]]
+        return _with_position(points, centres, self.sampling.position)
+
     def encode(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        projection, words = self.arrays["projection"], self.arrays["words"]
-        mixture = Mixture(self.arrays["weights"], self.arrays["means"], self.arrays["variances"])
-        rows = np.empty((len(inputs), self.width), np.float32)
+        words, rows = self.arrays["words"], np.empty((len(inputs), self.width), np.float32)
         for row, image in zip(rows, inputs, strict=True):
-            descriptors, centres = descriptors_for(self.kind, image, self.sampling)
-            points = descriptors @ projection
-            points -= self.arrays["centre"] @ projection
+            descriptors, centres = describe(image, self.sampling, colour=self.kind != "bow")
+            points = self.project(descriptors, centres)
             for name, block in self.blocks.items():
                 if name == "fisher":
-                    row[block] = fisher_vector(points, mixture)
+                    row[block] = fisher_vector(points, self.mixture)
                 else:
                     pool = llc if name == "llc" else bag_of_words
-                    row[block] = pool(points, centres, words, _PYRAMIDS[name])
+                    leading = np.ascontiguousarray(points[:, : words.shape[1]])
+                    row[block] = pool(leading, centres, words, _PYRAMIDS[name])
         return rows
 
     def _parameters(self) -> xr.Dataset:
-        sampling = {"side": self.side, "step": self.sampling.step, "bins": [*self.sampling.bins]}
+        values = {field: getattr(self.sampling, field.name) for field in fields(Sampling)}
+        sampling = {field.name: value for field, value in values.items() if value != field.default}
         arrays = {name: (dims, self.arrays[name]) for name, dims in _DIMS.items()}
-        return xr.Dataset(arrays, attrs={"kind": self.kind} | sampling)
+        attrs = {"kind": self.kind, **sampling, "bins": [*self.sampling.bins]}
+        return xr.Dataset(arrays, attrs=attrs)
 
     @classmethod
     def from_dataset(cls, dataset: xr.Dataset) -> Self:
-        attrs = dataset.attrs
-        sampling = Sampling(attrs["side"], attrs["step"], tuple(attrs["bins"]))
+        attrs = dataset.attrs | {"bins": tuple(dataset.attrs["bins"])}
+        sampling = Sampling(**{f.name: attrs[f.name] for f in fields(Sampling) if f.name in attrs})
         arrays = {name: np.ascontiguousarray(dataset[name], np.float32) for name in _DIMS}
         return cls(tuple(attrs["classes"]), attrs["kind"], sampling, arrays)
 
 
-def descriptors_for(kind: str, image: np.ndarray, sampling: Sampling) -> tuple[np.ndarray, ...]:
-    """An image's descriptors as RootSIFT (Arandjelovic and Zisserman, 2012), and their centres."""
-    descriptors, centres = describe(image, sampling, colour=kind != "bow")
-    np.sqrt(descriptors, out=descriptors)
-    descriptors[:, LENGTH:] *= COLOUR_WEIGHT
-    return descriptors, centres
+def _with_position(points: np.ndarray, centres: np.ndarray, weight: float) -> np.ndarray:
+    """Put x and y in the last two columns (Sanchez, Perronnin and de Campos, 2012)."""
+    if weight:
+        points[:, -2:] = (centres - 0.5) * weight
+    return points
 
 
-def fit_arrays(descriptors: np.ndarray, seed: int) -> dict[str, np.ndarray]:
+def fit_arrays(
+    descriptors: np.ndarray, centres: np.ndarray, position: float, seed: int
+) -> dict[str, np.ndarray]:
     """Fit the PCA, the words and the mixture to a sample, with the same result on any threads."""
     from sklearn.cluster import KMeans  # slow to import, and not needed to encode
 
     rng = np.random.default_rng(seed)
-    sample = descriptors[rng.permutation(max(len(descriptors), 4 * WORDS)) % len(descriptors)]
+    order = rng.permutation(max(len(descriptors), 4 * WORDS)) % len(descriptors)
+    sample, leading = descriptors[order], WORD_DIMENSIONS if position else DIMENSIONS
     centre = sample.mean(axis=0, dtype=float).astype(np.float32)
     sample = sample - centre
     with threadpool_limits(1):
         axes = np.linalg.eigh((sample.T @ sample).astype(float)).eigenvectors
         projection = np.ascontiguousarray(axes[:, : -DIMENSIONS - 1 : -1], np.float32)
-        points = sample @ projection
+        points = _with_position(sample @ projection, centres[order], position)
         # A trace of noise gives k-means enough distinct points, however plain the images are.
         points += 1e-3 * rng.standard_normal(points.shape, np.float32)
-        words = KMeans(WORDS, init=points[:WORDS], max_iter=10).fit(points).cluster_centers_
-        mixture = fit_mixture(points, words[:GAUSSIANS])
+        kmeans = KMeans(WORDS, init=points[:WORDS, :leading], max_iter=10)
+        words = means = kmeans.fit(points[:, :leading]).cluster_centers_
+        if position:
+            kmeans = KMeans(GAUSSIANS, init=points[:GAUSSIANS], max_iter=3)
+            means = kmeans.fit(points).cluster_centers_
+        mixture = fit_mixture(points, means[:GAUSSIANS])
     fitted = centre, projection, words, mixture.weights, mixture.means, mixture.variances
     return dict(zip(_DIMS, fitted, strict=True))

@@ -6,13 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
+from dkt.classify.encoders.affine import Affine
 from dkt.core.jit import kernel
-from dkt.core.simd import LANES, any_greater, fma, load, maximum, splat, store
+from dkt.core.simd import LANES, any_greater, fma, largest, load, maximum, splat, store
 
 NEGLIGIBLE = math.log(1e-5)
 """A Gaussian this much less likely than a descriptor's best one gets no share of it."""
 
-_BLOCK = 256  # descriptors whose likelihoods stay in the processor's cache
+_BLOCK = 240  # descriptors whose likelihoods stay in the processor's cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,22 +33,20 @@ class Mixture:
     variances: np.ndarray
 
     @cached_property
-    def _log_density(self) -> np.ndarray:
-        """The matrix that takes [x, x^2, 1] to log(weight * density), up to a constant."""
+    def _log_density(self) -> Affine:
+        """The map from [x, x^2] to log(weight * density), up to a constant."""
         means, precisions = self.means.astype(float), 1 / self.variances.astype(float)
         constant = np.log(self.weights) + (np.log(precisions) - means**2 * precisions).sum(1) / 2
-        return np.vstack([(means * precisions).T, -precisions.T / 2, constant]).astype(np.float32)
+        return Affine(np.hstack([means * precisions, -precisions / 2]).T, constant)
 
     def moments(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The means over `points` of q, q x and q x^2, for each Gaussian's posterior q."""
         gaussians, dimensions = self.means.shape
         sums = np.zeros((gaussians, 2 * dimensions + 1), np.float32)
-        buffer = np.ones((_BLOCK, 2 * dimensions + 1), np.float32)
+        points = np.ascontiguousarray(points, np.float32)
         for start in range(0, len(points), _BLOCK):
-            block = points[start : start + _BLOCK]
-            powers = buffer[: len(block)]
-            powers[:, :dimensions], powers[:, dimensions:-1] = block, block * block
-            _add_moments(powers @ self._log_density, powers, sums)
+            powers = _powers(points[start : start + _BLOCK])
+            _add_moments(self._log_density(powers), powers, sums)
         sums /= len(points)
         return sums[:, -1:], sums[:, :dimensions], sums[:, dimensions:-1]
 
@@ -84,27 +83,40 @@ def fit_mixture(points: np.ndarray, means: np.ndarray, *, rounds: int = 15) -> M
 
 
 @kernel
+def _powers(points: np.ndarray) -> np.ndarray:
+    count, dimensions = points.shape
+    powers = np.empty((count, 2 * dimensions), np.float32)
+    for point in range(count):
+        for d in range(0, dimensions, LANES):
+            x, at = load(points, point * dimensions + d), point * powers.shape[1] + d
+            store(powers, at, x)
+            store(powers, at + dimensions, x * x)
+    return powers
+
+
+@kernel
 def _add_moments(log_densities: np.ndarray, powers: np.ndarray, sums: np.ndarray) -> None:
-    """Add each row of `powers` to the `sums` of the few Gaussians that share it."""
+    """Add each row of `powers`, and a 1, to the `sums` of the few Gaussians that share it."""
     gaussians, width = sums.shape
     likely, shares = np.empty(gaussians + 1, np.intp), np.empty(gaussians, np.float32)
-    lanes = np.empty(LANES, np.float32)
+    starts = np.empty(gaussians, np.uintp)
     for point in range(len(powers)):
         row = log_densities[point]
         highest = load(row, 0)
         for start in range(LANES, gaussians, LANES):
             highest = maximum(highest, load(row, start))
-        store(lanes, 0, highest)
-        best = lanes[0]
-        for lane in range(1, LANES):
-            best = max(best, lanes[lane])
+        best = largest(highest)
 
-        least, count = np.float32(best + NEGLIGIBLE), 0
+        # Listing the vectors first spares a branch that the processor could not predict.
+        least, vectors, count = np.float32(best + NEGLIGIBLE), 0, 0
         for start in range(0, gaussians, LANES):
-            if any_greater(load(row, start), splat(least)):
-                for gaussian in range(start, start + LANES):
-                    likely[count] = gaussian
-                    count += row[gaussian] > least
+            starts[np.uintp(vectors)] = start
+            vectors += any_greater(load(row, start), splat(least))
+        for vector in range(vectors):
+            for lane in range(LANES):
+                gaussian = starts[vector] + np.uintp(lane)
+                likely[np.uintp(count)] = gaussian
+                count += row[gaussian] > least
 
         whole = np.float32(0)
         for i in range(count):
@@ -113,6 +125,6 @@ def _add_moments(log_densities: np.ndarray, powers: np.ndarray, sums: np.ndarray
         for i in range(count):
             posterior, at = shares[i] / whole, likely[i] * width
             for j in range(0, width - 1, LANES):
-                term = load(powers, point * width + j)
+                term = load(powers, point * (width - 1) + j)
                 store(sums, at + j, fma(splat(posterior), term, load(sums, at + j)))
             sums[likely[i], width - 1] += posterior

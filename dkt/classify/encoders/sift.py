@@ -5,6 +5,7 @@ A descriptor is 4 x 4 cells of 8 orientations for each channel. One cell is one 
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
@@ -12,7 +13,7 @@ import cv2
 import numpy as np
 
 from dkt.core.jit import kernel
-from dkt.core.simd import fma, load, maximum, minimum, splat, store, total
+from dkt.core.simd import fma, load, maximum, minimum, splat, square_root, store, total
 
 CELLS = 4
 ORIENTATIONS = 8
@@ -24,7 +25,9 @@ FAINT = 0.04
 
 @dataclass(frozen=True)
 class Sampling:
-    """Where descriptors are taken, in pixels.
+    """Where descriptors are taken, in pixels, and how.
+
+    A stored codebook omits what is at its default, so the defaults can never change.
 
     Attributes
     ----------
@@ -34,11 +37,26 @@ class Sampling:
         The distance between neighbouring descriptors.
     bins
         The width of a cell at each scale.
+    shrinks
+        How many smaller copies, half an octave apart, are also described with the last of `bins`.
+    blur
+        Whether to `smooth` a channel first.
+    faint
+        What stands for `FAINT` in the intensity channel.
+    colour
+        The weight of r and g against intensity, which would get too few of a PCA's dimensions.
+    position
+        The weight of a descriptor's x and y, if a codebook is to take them as two dimensions.
     """
 
     side: int
     step: int
     bins: tuple[int, ...]
+    shrinks: int = 0
+    blur: bool = True
+    faint: float = FAINT
+    colour: float = 0.6
+    position: float = 0.0
 
     @classmethod
     def suited_to(cls, side: int) -> "Sampling":
@@ -47,11 +65,12 @@ class Sampling:
             return cls(max(side, 28), 1, (2, 4))
         if side < 128:
             return cls(side, 2, (2, 4, 6))
-        return cls(min(side, 300), 4, (4, 6, 8))
+        side = min(side, 300)
+        return cls(side, 4, (4, 8), shrinks=6, blur=False, faint=0.005, colour=0.4, position=1.5)
 
 
 def describe(image: np.ndarray, sampling: Sampling, *, colour: bool) -> tuple[np.ndarray, ...]:
-    """Dense descriptors of an RGB uint8 image of any size.
+    """Dense RootSIFT (Arandjelovic and Zisserman, 2012) of an RGB uint8 image of any size.
 
     Returns
     -------
@@ -60,21 +79,36 @@ def describe(image: np.ndarray, sampling: Sampling, *, colour: bool) -> tuple[np
     centres
         float32 (n, 2): x and y, as fractions of the width and height.
     """
-    planes = channels(rescale(image, sampling), colour=colour)
-    height, width = planes[0].shape
-    step = sampling.step
-    grids = [[_centres(length, size, step) for length in (width, height)] for size in sampling.bins]
-    centres = np.concatenate([np.dstack(np.meshgrid(*grid)).reshape(-1, 2) for grid in grids])
-    descriptors = np.empty((len(centres), len(planes) * LENGTH), np.float32)
+    step, levels = sampling.step, list(scales(image, sampling, colour=colour))
+    grids = [_centres(planes[0].shape, size, step) for size, planes in levels]
+    centres = np.concatenate([grid.reshape(-1, 2) for grid in grids])
+    descriptors = np.empty((len(centres), (3 if colour else 1) * LENGTH), np.float32)
     start = 0
-    for size, (xs, ys) in zip(sampling.bins, grids, strict=True):
-        spacing, window = math.gcd(size, step), _window(size)
-        out = descriptors[start : start + len(xs) * len(ys)].reshape(len(ys), len(xs), -1)
+    for (size, planes), grid in zip(levels, grids, strict=True):
+        spacing, window, stop = math.gcd(size, step), _window(size), start + grid.size // 2
+        out, start = descriptors[start:stop].reshape(*grid.shape[:2], -1), stop
         for channel, plane in enumerate(planes):
-            cells = _sum_cells(smooth(plane, size), size, spacing)
-            _gather(cells, size // spacing, step // spacing, window, out, channel * LENGTH)
-        start += len(xs) * len(ys)
+            rule = (FAINT, sampling.colour) if channel else (sampling.faint, 1.0)
+            cells = _sum_cells(plane, size, spacing)
+            _gather(cells, size // spacing, step // spacing, window, *rule, out, channel * LENGTH)
     return descriptors, centres
+
+
+def scales(
+    image: np.ndarray, sampling: Sampling, *, colour: bool
+) -> Iterator[tuple[int, list[np.ndarray]]]:
+    """Yield the width of a cell and the channels to describe, at each scale that has room."""
+    whole = channels(rescale(image, sampling), colour=colour)
+    copies, largest = [whole], sampling.bins[-1]
+    for shrink in range(1, sampling.shrinks + 1):
+        shape = [round(length * 2 ** (-shrink / 2)) for length in whole[0].shape[::-1]]
+        if min(shape) > (CELLS - 1) * largest:
+            twice = copies[max(shrink - 2, 0)]
+            copies.append(
+                [cv2.resize(plane, shape, interpolation=cv2.INTER_AREA) for plane in twice]
+            )
+    for size, planes in [(n, whole) for n in sampling.bins] + [(largest, c) for c in copies[1:]]:
+        yield size, [smooth(plane, size) for plane in planes] if sampling.blur else planes
 
 
 def rescale(image: np.ndarray, sampling: Sampling) -> np.ndarray:
@@ -101,9 +135,12 @@ def smooth(plane: np.ndarray, size: int) -> np.ndarray:
     return cv2.GaussianBlur(plane, (0, 0), size / 6, borderType=cv2.BORDER_REPLICATE)
 
 
-def _centres(length: int, size: int, step: int) -> np.ndarray:
+def _centres(shape: tuple[int, ...], size: int, step: int) -> np.ndarray:
     span = (CELLS - 1) * size
-    return (np.arange(0, length - span, step, dtype=np.float32) + (span + 1) / 2) / length
+    ys, xs = ((np.arange(0, n - span, step, dtype=np.float32) + (span + 1) / 2) / n for n in shape)
+    centres = np.empty((len(ys), len(xs), 2), np.float32)
+    centres[..., 0], centres[..., 1] = xs, ys[:, None]
+    return centres
 
 
 @cache
@@ -179,9 +216,16 @@ def _sum_cells(plane: np.ndarray, size: int, spacing: int) -> np.ndarray:
 
 @kernel
 def _gather(
-    cells: np.ndarray, size: int, step: int, window: np.ndarray, out: np.ndarray, offset: int
+    cells: np.ndarray,
+    size: int,
+    step: int,
+    window: np.ndarray,
+    faint: float,
+    weight: float,
+    out: np.ndarray,
+    offset: int,
 ) -> None:
-    """Fill ``out[y, x, offset : offset + 128]``: L2-normalised, capped and normalised again."""
+    """Fill ``out[y, x, offset : offset + 128]``: normalised, capped, normalised, and its root."""
     rows, columns, width = out.shape
     for y in range(rows):
         for x in range(columns):
@@ -198,6 +242,7 @@ def _gather(
             for i in range(0, LENGTH, 8):
                 cell = minimum(load(out, at + i), cap)
                 energy = fma(cell, cell, energy)
-            scale = splat(min(norm / FAINT, 1) / (np.sqrt(total(energy)) + 1e-12))
+            scale = splat(min(norm / faint, 1) / (np.sqrt(total(energy)) + 1e-12))
             for i in range(0, LENGTH, 8):
-                store(out, at + i, minimum(load(out, at + i), cap) * scale)
+                root = square_root(minimum(load(out, at + i), cap) * scale)
+                store(out, at + i, root * splat(weight))

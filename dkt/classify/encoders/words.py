@@ -5,6 +5,7 @@ Both are pooled over a spatial pyramid, given as a (columns, rows) grid for each
 
 import numpy as np
 
+from dkt.classify.encoders.affine import Affine
 from dkt.core.jit import kernel
 from dkt.core.simd import LANES, any_greater, fma, load, maximum, splat, store, total
 
@@ -13,7 +14,7 @@ Pyramid = tuple[tuple[int, int], ...]
 NEIGHBOURS = 5
 RIDGE = 1e-4
 
-_BLOCK = 384  # descriptors whose distances stay in the processor's cache
+_BLOCK = 48  # descriptors whose distances stay in the processor's cache
 
 
 def bag_of_words(
@@ -49,15 +50,12 @@ def pyramid_cells(centres: np.ndarray, pyramid: Pyramid) -> np.ndarray:
 
 
 def nearest_words(points: np.ndarray, words: np.ndarray, count: int) -> np.ndarray:
-    """(n, count): each point's nearest words, nearest first.
-
-    `count` is at most 8, and the number of words is a multiple of 8.
-    """
-    offsets = -0.5 * np.einsum("ij,ij->i", words, words)
+    """(n, count): each point's nearest words, nearest first. `count` is at most 8."""
+    closeness = Affine(words.T, -0.5 * np.einsum("ij,ij->i", words, words), -np.inf)
     nearest = np.empty((len(points), count), np.intp)
     for start in range(0, len(points), _BLOCK):
         block = slice(start, start + _BLOCK)
-        _select_highest(points[block] @ words.T, offsets, nearest[block])
+        _select_highest(closeness(points[block]), nearest[block])
     return nearest
 
 
@@ -102,17 +100,16 @@ def llc_weights(points: np.ndarray, words: np.ndarray, nearest: np.ndarray) -> n
 
 
 @kernel
-def _select_highest(products: np.ndarray, offsets: np.ndarray, out: np.ndarray) -> None:
-    """Write the columns of each row's highest ``products + offsets``, which it overwrites."""
-    width, wanted = products.shape[1], out.shape[1]
-    lanes, found = np.empty(LANES, np.float32), np.zeros(width + 1, np.intp)
-    for point in range(len(products)):
-        row = products[point]
+def _select_highest(scores: np.ndarray, out: np.ndarray) -> None:
+    """Write the columns of each row's highest `scores`, which it overwrites."""
+    width, wanted = scores.shape[1], out.shape[1]
+    lanes, found = np.empty(LANES, np.float32), np.zeros(width + 1, np.uintp)
+    starts = np.empty(width, np.uintp)
+    for point in range(len(scores)):
+        row = scores[point]
         highest = splat(-np.inf)
-        for start in range(0, width, LANES):
-            scores = load(row, start) + load(offsets, start)
-            store(row, start, scores)
-            highest = maximum(highest, scores)
+        for start in range(0, width, 2 * LANES):
+            highest = maximum(highest, maximum(load(row, start), load(row, start + LANES)))
         store(lanes, 0, highest)
 
         # At least `wanted` scores reach the `wanted`-th highest of the lanes' maxima.
@@ -122,13 +119,18 @@ def _select_highest(products: np.ndarray, offsets: np.ndarray, out: np.ndarray) 
             for j in range(LANES):
                 rank += lanes[j] >= lanes[i]
             bound = max(bound, lanes[i] if rank >= wanted else bound)
-        bound = np.nextafter(bound, np.float32(-np.inf))
-        count = 0
+
+        # Listing the vectors first spares a branch that the processor could not predict.
+        vectors, count = 0, 0
+        below = splat(np.nextafter(bound, np.float32(-np.inf)))
         for start in range(0, width, LANES):
-            if any_greater(load(row, start), splat(bound)):
-                for column in range(start, start + LANES):
-                    found[count] = column
-                    count += row[column] > bound
+            starts[np.uintp(vectors)] = start
+            vectors += any_greater(load(row, start), below)
+        for vector in range(vectors):
+            for lane in range(LANES):
+                column = starts[vector] + np.uintp(lane)
+                found[np.uintp(count)] = column
+                count += row[column] >= bound
 
         for place in range(wanted):
             best, score = found[0], row[found[0]]
