@@ -46,8 +46,8 @@ def timed(job: Callable[[Path], Any]) -> tuple[Any, float]:
 
 def search(store: FeatureStore, seed: int, folder: Path) -> Training:
     """Choose the settings on a fifth of the rows."""
-    used, held_out = np.ones(len(store.classes), bool), np.arange(store.shape[0]) % 5 == 0
-    given = Training(seed=seed)
+    used, given = np.ones(len(store.classes), bool), Training(seed=seed)
+    held_out = np.random.default_rng(seed).random(store.shape[0]) < 0.2
     return choose_settings(store, used, held_out=held_out, settings=given, folder=folder)
 
 

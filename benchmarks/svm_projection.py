@@ -48,10 +48,8 @@ class Costs:
         To put a row in its place in an epoch.
     sparse, dense
         To read and check a row, if few are read and if all are.
-    score
-        To score a row with a tile.
     leaf, other
-        The steps, for each row that a one-vs-all column meets, or another column.
+        For each row that a one-vs-all column meets, or another column.
     epoch, finish, collect
         For a column: to end an epoch, to write its result, and for the driver to take that.
     """
@@ -59,7 +57,6 @@ class Costs:
     order: float
     sparse: float
     dense: float
-    score: float
     leaf: float
     other: float
     epoch: float
@@ -73,12 +70,6 @@ def met_by(columns: Columns) -> float:
     return positive + (1 - positive) * columns.rates.max()
 
 
-def tiles_meet(layout: Layout, columns: Columns) -> float:
-    """Return how many tiles the average row meets."""
-    tiles = np.split(np.arange(len(columns)), range(layout.tile, len(columns), layout.tile))
-    return sum(met_by(columns.take(tile)) for tile in tiles)
-
-
 def measure(store: FeatureStore, layout: Layout, folder: Path) -> Costs:
     """Time the pieces of a group's task."""
     rows = Selection(store, np.arange(store.shape[0]), store.labels)
@@ -89,26 +80,20 @@ def measure(store: FeatureStore, layout: Layout, folder: Path) -> Costs:
         return Pass(rows, layout, Columns.of(targets, counts, ONE_EPOCH), nothing, 1, 1, 0)
 
     def epoch_of(work: Pass) -> np.ndarray:
-        """Return the seconds to read, to score with a tile and to descend, for each row."""
+        """Return the seconds for a row that is read, and for one that a column meets."""
         (stretch,), weights, seconds = work.stretches(0), layout.zeros(len(work.columns)), []
         for piece in stretch.divide(-(-stretch.batches // block_batches(layout))):
-            clock = [time.process_time()]
+            start = time.process_time()
             block = layout.load(store, piece, recycler)
-            clock.append(time.process_time())
+            loaded = time.process_time()
             layout.descend(work.columns, weights, block)
-            clock.append(time.process_time())
-            layout.multiply(weights, layout.tile, block[:4])
-            seconds.append(np.diff([*clock, time.process_time()]))
+            seconds.append(np.diff([start, loaded, time.process_time()]))
             del block
-        return np.sum(seconds, axis=0) / len(rows) / [met_by(work.columns), 1, met_by(work.columns)]
+        return np.sum(seconds, axis=0) / len(rows) / [met_by(work.columns), work.shares.sum()]
 
     leaves, others = pass_of(one_vs_all(CLASSES)[:, :100]), pass_of(attributes(CLASSES, 100))
     epoch_of(pass_of(attributes(CLASSES, 5)))
-    (sparse, leaf, _), (dense, other, score) = epoch_of(leaves), epoch_of(others)
-    leaf, other = (
-        (seconds - score * tiles_meet(layout, work.columns)) / work.shares.sum()
-        for seconds, work in ((leaf, leaves), (other, others))
-    )
+    (sparse, leaf), (dense, other) = epoch_of(leaves), epoch_of(others)
     many = Selection(store, np.arange(ROWS), np.resize(store.labels, ROWS))
     order = seconds_of(lambda: replace(others, training=many).stretches(0)) / ROWS
     descent = Descent.start(others)
@@ -122,7 +107,7 @@ def measure(store: FeatureStore, layout: Layout, folder: Path) -> Costs:
             train(few.without(np.flatnonzero(one_row)), ONE_EPOCH, wide, folder / f"few {turn}")
             after = [*client.run(time.process_time).values(), time.process_time()]
     finish, collect = (after - before) / wide.shape[1]
-    return Costs(order, sparse, dense, score, leaf, other, epoch, finish - epoch, collect)
+    return Costs(order, sparse, dense, leaf, other, epoch, finish - epoch, collect)
 
 
 def project(
@@ -148,8 +133,8 @@ def project(
         own, leaves = columns.take(members), is_leaf[members]
         read = met_by(own) * np.interp(met_by(own), [0, 1], [costs.sparse, costs.dense])
         steps = shares[members] @ np.where(leaves, costs.leaf, costs.other)
-        epoch = rows * (costs.order + read + costs.score * tiles_meet(layout, own) + steps)
-        epoch += len(own) * costs.epoch + judged * leaves.sum() * costs.score / layout.tile
+        epoch = rows * (costs.order + read + steps)
+        epoch += len(own) * costs.epoch + judged * leaves.sum() * costs.leaf
         end = max(heapq.heappop(free) + epoch, fetched) + (epochs - 1) * epoch
         heapq.heappush(free, end + len(own) * costs.finish)
     return max(free) + count * TASK_SECONDS + len(columns) * costs.collect
@@ -185,7 +170,10 @@ def main() -> None:
         store = thousand_classes(folder / "rows", 60_000)
         layout = layout_of(store.blocks, store.packing, PACKED_START)
         costs = measure(thousand_classes(folder / "sample", 19_968), layout, folder)
-        print("Microseconds:", {name: round(1e6 * cost, 2) for name, cost in vars(costs).items()})
+        print(
+            "Microseconds:",
+            {name: round(1e6 * float(cost), 2) for name, cost in vars(costs).items()},
+        )
         check(costs, layout, store, folder)
     table, probe = the_papers_table(), one_vs_all(PROBE_CLASSES)
     print(f"PROJECTION: {ROWS:,} rows, {table.shape[1]:,} classifiers, {PACKED_START}")
@@ -194,7 +182,7 @@ def main() -> None:
         job = costs, layout, table, ROWS, PACKED_START.epochs, cores
         cold, warm = project(*job, fetched=ROWS * a_row, judged=MOST_ROWS), project(*job)
         rows = ROWS * PROBE_CLASSES // CLASSES
-        trials = (7, TRIAL_EPOCHS), (7, TRIAL_EPOCHS), (2, TRIAL_EPOCHS), (1, MOST_EPOCHS)
+        trials = (7, TRIAL_EPOCHS), (7, TRIAL_EPOCHS), (2, TRIAL_EPOCHS), (1, MOST_EPOCHS // 2)
         search = 3 * rows * a_row + sum(  # a copy of its rows is read, written and read
             project(costs, layout, np.tile(probe, count), rows, epochs, cores, judged=MOST_ROWS)
             for count, epochs in trials

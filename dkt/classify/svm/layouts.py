@@ -43,6 +43,7 @@ class Panels:
     tile: ClassVar = TILE
     largest_group: ClassVar = 256  # columns: the scores of more would crowd rows out of the cache
     loading: ClassVar = BATCH // 2  # a row costs as much to load as to meet so many columns
+    speed: ClassVar = 15e9  # about the features a second that a core takes through a column
     fewest_apart: ClassVar = 384  # columns that repay a loading of all rows for them alone
 
     @classmethod
@@ -158,9 +159,10 @@ class Integers:
     packing: Packing
     parts: int
 
-    tile: ClassVar = integer.TILE
+    tile: ClassVar = 1
     largest_group: ClassVar = 2**20
     loading: ClassVar = 4
+    speed: ClassVar = 25e9
     fewest_apart: ClassVar = 1
 
     @cached_property

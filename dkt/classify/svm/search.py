@@ -168,9 +168,14 @@ class Probe:
         if not self.stage:
             return trial()["losses"]
         if groups := choose_groups(work, self.stage):
-            parts = train_apart(work, groups, self.stage, mean=None)
-            losses = losses_of(history_of(work, groups, parts))
-            return next(filter(settled, (losses[:n] for n in range(1, epochs))), losses)
+            # Groups cannot stop each other, so a long trial is first tried at half its length.
+            for horizon in [epochs] if epochs < MOST_EPOCHS else [epochs // 2, epochs]:
+                shorter = replace(work, epochs=horizon)
+                parts = train_apart(shorter, groups, self.stage, mean=None)
+                losses = losses_of(history_of(shorter, groups, parts))
+                if ends := [n for n in range(1, horizon + 1) if settled(losses[:n])]:
+                    return losses[: ends[0]]
+            return losses
         losses = self.stage.step((work.fingerprint, first.mean), trial, count=0)["losses"]
         drop_checkpoints(work, self.stage)
         return losses

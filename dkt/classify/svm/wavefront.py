@@ -35,7 +35,6 @@ LARGEST_BLOCK = 224 * 2**20  # bytes: larger ones fill the pipeline late, smalle
 LONGEST_BLOCK = 512  # batches: the list of a block's rows goes through the scheduler
 WEIGHT_COPIES = 2  # on a worker: all the groups may wait there, and be in transit as well
 ROUND_SECONDS = 120
-PRODUCTS_A_SECOND = 15e9  # multiply-adds of one core, with all overheads; only sizes the rounds
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +92,7 @@ class Budget:
 
 def row_seconds(layout: Layout, pairs: float) -> float:
     """Return about how long a core takes for a row that meets `pairs` columns."""
-    return (pairs + layout.loading) * (layout.size + 100) / PRODUCTS_A_SECOND  # 100: for the walk
+    return (pairs + layout.loading) * (layout.size + 100) / layout.speed  # 100: for the walk
 
 
 def round_rows(layout: Layout, pairs: float, replicas: int, available: Resources) -> int:
