@@ -52,7 +52,7 @@ def features(folder, name, listed, encoder="dinov2"):
     if (place := folder / f"{name}.zarr").exists():
         return FeatureStore.open(place)
     pd.DataFrame(listed, columns=["path", "label"]).to_csv(folder / f"{name}.csv", index=False)
-    return dkt.extract_features(folder / f"{name}.csv", place, encoder=encoder)
+    return dkt.extract_features(folder / f"{name}.csv", place, encoder=f"{encoder}@float32")
 
 
 def labels_of(store):

@@ -27,12 +27,12 @@ from threadpoolctl import threadpool_limits
 import dkt
 from benchmarks.timing import data_folder, print_ratios, race
 from dkt.classify.encoders.base import find_encoder, load_encoder
-from dkt.classify.encoders.network import MOST_NOISE, noise_share
+from dkt.classify.encoders.network import noise_share
 from dkt.io.images import read_image
 from dkt.runtime.workers import local_cluster
 
 VOC, TINY = data_folder() / "voc2007", data_folder() / "tiny-imagenet"
-PRECISIONS = "int8", "float32"
+MODEL, PRECISIONS = "facebook/dinov2-small", ("int8", "float32")
 SIDES = "xmin", "ymin", "xmax", "ymax"
 TIMED, BATCH, SHOTS, DRAWS = 16, 8, 5, 200
 
@@ -53,7 +53,7 @@ def pipeline():
     transformers.logging.disable_progress_bar()
     torch.set_num_threads(1)
     print(f"torch uses {torch.backends.cpu.get_cpu_capability()}.")
-    run = transformers.pipeline("image-feature-extraction", "facebook/dinov2-small", device="cpu")
+    run = transformers.pipeline("image-feature-extraction", MODEL, device="cpu")
 
     def rows(files, batch=BATCH):
         states = run([*map(str, files)], batch_size=batch, return_tensors=True)
@@ -125,8 +125,7 @@ def accuracy(options):
     shares = [noise_share(exact[sample], quick[sample]) for sample in samples]
     print(f"{len(files)} photos of {len(set(labels))} classes, and {DRAWS} draws.")
     print(f"Noise on 16 photos: median {np.median(shares):.2%}, most {max(shares):.2%}")
-    louder = (MOST_NOISE / np.median(shares)) ** 0.5
-    rows["int8's errors, at the limit"] = exact + louder * (quick - exact)
+    rows["dkt, int8, cropped alike"] = ours(find_encoder(f"hf:{MODEL}@int8"), files)
     rows["transformers"] = pipeline()(files)
     scores = pd.DataFrame(
         {name: few_label_accuracy(each, labels, seed) for name, each in rows.items()}

@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 _PROBE = np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8)
 _ALIKE = 0.995  # a cosine that leaves room for another processor or resizing library
 _PRECISIONS = "float32", "int8"
-MOST_NOISE = 0.02  # what `noise_share` may be for int8 to be chosen
+MOST_NOISE = 0.01  # what `noise_share` may be for int8 to be chosen
 _CHECKED_SHARE, _FEWEST_CHECKED, _MOST_CHECKED = 1 / 6, 4, 16  # few enough for int8 to repay it
 
 
@@ -107,7 +107,7 @@ class Network(ImageEncoder):
             noise = remembered(self.network, key, lambda: _measure(exact, quick, refs, count))
             chosen = quick if noise <= MOST_NOISE else exact
             logger.info(
-                "%s runs in %s: on these photos, the noise of int8 is %.1f%%, and may be %.0f%%.",
+                "%s runs in %s: on these photos, the noise of int8 is %.2f%%, and may be %.0f%%.",
                 *(self.spec, chosen.precision, 100 * noise, 100 * MOST_NOISE),
             )
             return chosen

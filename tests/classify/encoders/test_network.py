@@ -13,7 +13,7 @@ from scipy.special import expit, softmax
 import dkt
 from dkt.classify.encoders.base import find_encoder, load_encoder
 from dkt.classify.encoders.extract import Extraction, extract_features
-from dkt.classify.encoders.network import MOST_NOISE, Network, TextMentor, noise_share
+from dkt.classify.encoders.network import Network, TextMentor, noise_share
 from dkt.classify.model import Matrices, Texts
 from dkt.core.errors import InputError
 from dkt.core.keys import fingerprint
@@ -177,7 +177,7 @@ def test_dinov2_tells_real_photos_apart(hf, data):
     for rows in exact, quick:
         assert rows.shape == (6, 768)
         assert np.argsort(-rows @ rows.T)[:, 1].tolist() == [1, 0, 3, 2, 5, 4]
-    assert 0 < noise_share(exact, quick) < MOST_NOISE
+    assert 0 < noise_share(exact, quick) < 0.02
     assert (
         find_encoder("dinov2@int8").fingerprint == "d1e847f55e2488a735df0bb9b42d44df"
     )  # as stored
