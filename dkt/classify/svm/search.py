@@ -23,6 +23,7 @@ from dkt.classify.svm.passes import MOST_ROWS, Pass, Validation
 from dkt.classify.svm.rounds import drop_checkpoints, run_pass
 from dkt.classify.svm.rows import CopiedRows, Labelled, Rows, Selection, Split, split_rows
 from dkt.classify.svm.wavefront import Budget
+from dkt.io.output import atomic_write
 from dkt.runtime.stage import Stage, Unit
 from dkt.runtime.workers import cluster_resources
 from dkt.store.features import FeatureStore
@@ -266,5 +267,6 @@ def _copy_if_sparse(selection: Selection, stage: Stage) -> Selection:
 
 def _copy_rows(store: FeatureStore, items: Sequence[tuple[Path, np.ndarray]]) -> dict:
     for file, index in items:
-        file.write_bytes((store.read_packed if store.packing else store.read_rows)(index).data)
+        with atomic_write(file) as draft:
+            draft.write_bytes((store.read_packed if store.packing else store.read_rows)(index).data)
     return {}
