@@ -35,7 +35,7 @@ def count_likely(scores: np.ndarray, threshold: float, doubted: float) -> int:
     As many again as reach `threshold` are doubtful, whatever the scores' scale. So are all that
     reach `doubted`.
     """
-    return int(max(2 * np.sum(scores >= threshold), np.sum(scores >= doubted)))
+    return max(2 * int(np.sum(scores >= threshold)), int(np.sum(scores >= doubted)))
 
 
 def best_f1(curve: Curve) -> float:
