@@ -25,6 +25,7 @@ from dkt.store.features import CHUNK_ROWS, FeatureStore
 
 _STAGE = "relatives"
 _MOST_ALIKE = 30  # pictures; a larger group that only looks tie together is a camera's background
+_TASK_VALUES = 2**21  # of narrow rows; fewer would not repay a task
 _ROLES = {"train": "training", "val": "validation", "test": "test", "pool": "pool"}
 
 
@@ -176,7 +177,9 @@ def _sketches(store: FeatureStore, folder: Path) -> np.ndarray:
     if (stored := store.sketches) is not None:
         return stored.view(SKETCH)[:, 0]
     store = FeatureStore.open(store.path)  # with no row left out, so that its parts serve again
-    units = [Unit(f"chunk {index}", [index], index) for index in range(store.n_chunks)]
+    step = max(1, _TASK_VALUES * store.n_chunks // (store.shape[0] * store.shape[1]))
+    runs = (range(store.n_chunks)[start:][:step] for start in range(0, store.n_chunks, step))
+    units = [Unit(f"chunk {run[0]}", run, run) for run in runs]
     with Stage(_STAGE, folder / "sketches", store.fingerprint, noun="chunks") as stage:
         return np.concatenate([p["sketches"] for p in stage.map(partial(_sketch, store), units)])
 

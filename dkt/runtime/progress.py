@@ -12,6 +12,7 @@ TOPIC = "dkt-progress"
 
 QUIET_SECONDS = 1.0  # a stage that is over sooner prints nothing
 REFRESH_SECONDS = 0.5
+PUBLISH_SECONDS = 2.0  # each report costs the scheduler a message
 LOG_SECONDS = 30.0
 
 
@@ -39,7 +40,7 @@ class Progress:
             if self.reused == self.done:
                 self._resumed = self.elapsed
         elapsed = self.elapsed
-        if elapsed - self._published >= REFRESH_SECONDS:
+        if elapsed - self._published >= PUBLISH_SECONDS:
             self.publish()
         if _rewritable():
             if elapsed >= max(QUIET_SECONDS, self._printed + REFRESH_SECONDS):
