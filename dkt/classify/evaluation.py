@@ -290,7 +290,7 @@ def _measure(
         method = Method("features", texts.weights[places], np.zeros(len(places), np.float32))
 
         def count(features: np.ndarray, rows: np.ndarray) -> None:
-            scores = replace(model.method_set.reference, features=features)
+            scores = replace(model.method_set.reference, read=lambda: features)
             best = Predictor(classes, method, TOP)(scores, tie_break_keys(rows))
             own.add(twins[rows], truth[twins[rows]], best)
 
