@@ -46,7 +46,8 @@ def _compile_alone(dispatcher: Any, folder: Path, signature: Any) -> Any:
     lock = folder / f"{function.__module__}.{function.__name__}.lock"
     with global_compiler_lock, ExitStack() as stack:
         with suppress(OSError, NotImplementedError):  # with no lock, both compile
-            stack.enter_context(FileLock(lock, _PATIENCE_SECONDS, is_singleton=True))
+            held = FileLock(lock, _PATIENCE_SECONDS, is_singleton=True, fallback_to_soft=False)
+            stack.enter_context(held)  # a soft lock would outlive a process killed on another host
         return type(dispatcher).compile(dispatcher, signature)
 
 
