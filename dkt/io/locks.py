@@ -86,7 +86,7 @@ def holding(lock: Path, output: Path) -> Iterator[None]:
                     raise holder.refusal(other)
                 _remove(file)
         os.close(os.open(lock, flags, 0o666))  # workers look for it, and the last run took its own
-        stack.callback(lambda: holder.file.exists() and _remove(lock))
+        stack.callback(lambda: _remove(lock) if holder.file.exists() else None)
         _holders.append(holder)
         stack.callback(_holders.remove, holder)
         yield
