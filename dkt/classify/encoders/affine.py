@@ -7,7 +7,7 @@ sum, that takes up to a third of its time.
 import numpy as np
 
 from dkt.core.jit import kernel
-from dkt.core.simd import WIDE, fma, store, wide_load, wide_splat
+from dkt.core.simd import WIDE, fma, prefetch, store, wide_load, wide_splat
 
 _ROWS, _COLUMNS = 6, 2 * WIDE  # whose sums fit the registers
 
@@ -42,6 +42,7 @@ def _multiply(rows: np.ndarray, panels: np.ndarray, offsets: np.ndarray) -> np.n
             a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = e0 = e1 = f0 = f1 = wide_splat(0)
             for term in range(terms):
                 at = column * terms + term * _COLUMNS
+                prefetch(rows, (a + _ROWS) * terms + term * _ROWS)
                 left, right = wide_load(panels, at), wide_load(panels, at + WIDE)
                 x, y = wide_splat(ra[term]), wide_splat(rb[term])
                 a0, a1 = fma(x, left, a0), fma(x, right, a1)

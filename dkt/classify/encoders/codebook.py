@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import xarray as xr
@@ -193,7 +193,7 @@ class Codebook(ImageEncoder):
 
     @classmethod
     def from_dataset(cls, dataset: xr.Dataset) -> Self:
-        attrs = dataset.attrs | {"bins": tuple(dataset.attrs["bins"])}
+        attrs: dict[str, Any] = dataset.attrs | {"bins": tuple(dataset.attrs["bins"])}
         sampling = Sampling(**{f.name: attrs[f.name] for f in fields(Sampling) if f.name in attrs})
         arrays = {name: np.ascontiguousarray(dataset[name], np.float32) for name in _DIMS}
         return cls(tuple(attrs["classes"]), attrs["kind"], sampling, arrays)
