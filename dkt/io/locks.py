@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 BEAT_SECONDS = 2.0
 
-_NAME = re.compile(r"\.(?P<lock>\w+)\.(?P<run>\w+\.(?P<pid>[0-9]{1,9})@(?P<host>.*))\.holder")
+_NAME = re.compile(r"\.(?P<lock>\w+)\.\w+\.(?P<run>\w+\.(?P<pid>[0-9]{1,9})@(?P<host>.*))\.holder")
 _TOKEN = uuid.uuid4().hex[:8]  # since the numbers of processes come again
 _holders: list["_Holder"] = []
 _dead: set[str] = set()  # a run that was waited for once is not waited for at its other locks
@@ -41,9 +41,9 @@ class _Holder:
     def __init__(self, lock: Path, output: Path) -> None:
         self.output, self.thread, self.touched = output, threading.get_ident(), time.time()
         self.lock = fingerprint(lock.name.casefold())[:12]  # another mount may ignore case
-        self.file = lock.absolute().with_name(
-            f".{self.lock}.{_TOKEN}.{os.getpid()}@{_host()}.holder"
-        )
+        # No name comes twice, so removing one that has ended cannot hit a later attempt.
+        name = f".{self.lock}.{uuid.uuid4().hex[:8]}.{_TOKEN}.{os.getpid()}@{_host()}.holder"
+        self.file = lock.absolute().with_name(name)
 
     def touch(self) -> None:
         os.utime(self.file)
@@ -73,16 +73,17 @@ def holding(lock: Path, output: Path) -> Iterator[None]:
     with ExitStack() as stack, ExitStack() as opened:
         flags = os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0)
         opened.callback(os.close, descriptor := os.open(lock, flags, 0o666))
-        if (is_flocked := _flock(descriptor)) is False or holder.file.exists():
+        if (is_flocked := _flock(descriptor)) is False:
             raise holder.refusal(next(iter(holder.everyone()), None))
         holder.file.touch(exist_ok=False)
         stack.callback(_remove, holder.file)
         threading.Thread(target=holder.beat, args=[stop], name="dkt-lock", daemon=True).start()
         stack.callback(stop.set)
-        is_prompt = is_flocked and not late.is_shared(lock)
+        seconds = 5 * BEAT_SECONDS if is_flocked and not late.is_shared(lock) else late.LATE_SECONDS
         for other in holder.everyone():
             if (file := holder.file.with_name(other.string)) != holder.file:
-                if _is_alive(file, other, 5 * BEAT_SECONDS if is_prompt else late.LATE_SECONDS):
+                # Of two that start together, one holds out for longer and sees the other leave.
+                if _is_alive(file, other, seconds, beats=1 if file < holder.file else 3):
                     raise holder.refusal(other)
                 _remove(file)
         os.close(os.open(lock, flags, 0o666))  # workers look for it, and the last run took its own
@@ -112,8 +113,8 @@ def _flock(descriptor: int) -> bool | None:
     return None
 
 
-def _is_alive(file: Path, run: re.Match[str], seconds: float) -> bool:
-    """Whether a run touches its `file` within `seconds`."""
+def _is_alive(file: Path, run: re.Match[str], seconds: float, beats: int) -> bool:
+    """Whether a run touches its `file` within `seconds`. So many `beats` end the wait."""
     if run["run"] in _dead or (run["host"] == _host() and not _is_running(int(run["pid"]))):
         return False
     start, times, is_announced = time.monotonic(), set(), False
@@ -127,15 +128,16 @@ def _is_alive(file: Path, run: re.Match[str], seconds: float) -> bool:
         except OSError:
             if file not in file.parent.iterdir():
                 return False
-        if len(times) > 1:
+        if len(times) > beats:
             return True
-        if waited > 2 * BEAT_SECONDS and not is_announced:
+        if waited > 2 * BEAT_SECONDS and len(times) < 2 and not is_announced:
             message = "Process %s on %s has left a lock. Waiting %d s to be sure that it has ended."
             logger.warning(message, run["pid"], run["host"], seconds)
             is_announced = True
         time.sleep(BEAT_SECONDS / 10)
-    _dead.add(run["run"])
-    return False
+    if len(times) < 2:
+        _dead.add(run["run"])
+    return len(times) > 1
 
 
 def _is_running(pid: int) -> bool:

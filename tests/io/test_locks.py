@@ -91,14 +91,15 @@ def test_runs_that_start_together_never_overlap(tmp_path, no_flock):
     inside, seen = [], []
 
     def run(_):
-        with suppress(InputError), claim(tmp_path / "out"):
-            inside.append(None)
-            time.sleep(0.002)
-            seen.append(len(inside))
-            inside.pop()
+        while len(seen) < 8:
+            with suppress(InputError), claim(tmp_path / "out"):
+                inside.append(None)
+                time.sleep(0.002)
+                seen.append(len(inside))
+                inside.pop()
 
-    with ThreadPoolExecutor(4) as hosts:
-        list(hosts.map(run, range(40)))
+    with ThreadPoolExecutor(3) as hosts:
+        list(hosts.map(run, range(3)))
     assert set(seen) == {1}
 
 
