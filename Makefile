@@ -34,11 +34,11 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(READY)
+bench: hf
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --target .venv/peers --no-deps \
 		dask-glm==0.4.0 dask-ml==2025.1.0 faiss-cpu==1.16.1 multipledispatch==1.0.0 \
 		pyarrow==27.0.0 sparse==0.19.3
-	for topic in features svm detection; do \
+	for topic in features svm svm_fast networks small_jobs detection; do \
 		PYTHONPATH=.venv/peers $(BIN)/python -m benchmarks.$$topic || exit; \
 	done
 

@@ -72,11 +72,13 @@ def choose_settings(
             logger.warning("Too few rows are held out to choose settings: using the usual ones.")
             return best
         fewest = min(MOST_EPOCHS, max(3, math.ceil(FEWEST_STEPS / len(split.training))))
-        if best.fast and used.sum() > PROBE_CLASSES:  # the probe meets all its negatives sooner
-            fewest = max(fewest, USUAL_EPOCHS)
+        # The probe gets through its negatives sooner, so it cannot show that fewer would do.
+        thin = best.fast and used.sum() > PROBE_CLASSES
+        fewest, least = (max(fewest, USUAL_EPOCHS), best.balance or 0) if thin else (fewest, 0)
         epochs = min(TRIAL_EPOCHS, settings.epochs or TRIAL_EPOCHS)
         trials = Trials(probe, epochs)
-        best = _climb(trials, best, [name for name in FACTORS if getattr(settings, name) is None])
+        names = [name for name in FACTORS if getattr(settings, name) is None]
+        best = _climb(trials, best, names, least)
         if settings.joined is None and len(rows.blocks) > 1:
             best = trials.best(best, *_otherwise_joined(best, len(rows.blocks), settings))
         if settings.epochs and settings.fast is not None:
@@ -209,22 +211,25 @@ class Trials:
         return rival if self.loss(rival) < loss - self._probe.margin(loss) else holder
 
 
-def _climb(trials: Trials, best: Training, names: list[str]) -> Training:
-    """Move to the best neighbour in any of the named settings, while one is better."""
+def _climb(trials: Trials, best: Training, names: list[str], least: float) -> Training:
+    """Move to the best neighbour in a named setting, while one is better. See `_neighbours`."""
     for _ in range(MOST_MOVES):
         if not names:  # no setting had a better neighbour
             break
-        neighbours = {name: _neighbours(best, name) for name in names}
+        neighbours = {name: _neighbours(best, name, least) for name in names}
         everyone = [each for pair in neighbours.values() for each in pair]
         holder, best = best, trials.best(best, *everyone)
         names = [name for name in names if trials.best(holder, *neighbours[name]) != holder]
     return best
 
 
-def _neighbours(settings: Training, name: str) -> list[Training]:
+def _neighbours(settings: Training, name: str, least: float) -> list[Training]:
+    """Return the settings next to these in one of them, but none under the `least` balance."""
     value, factor = getattr(settings, name), FACTORS[name]
     rounded: list[Any] = [float(f"{each:.6g}") for each in (value / factor, value * factor)]
-    return [replace(settings, **{name: each}) for each in rounded]
+    return [
+        replace(settings, **{name: each}) for each in rounded if name != "balance" or each >= least
+    ]
 
 
 def _otherwise_joined(holder: Training, blocks: int, given: Training) -> list[Training]:

@@ -33,7 +33,7 @@ LARGEST_PASS = 320 * 2**20  # bytes of weights
 SMALLEST_PASS = 96  # columns
 LARGEST_BLOCK = 224 * 2**20  # bytes: larger ones fill the pipeline late, smaller send more weights
 LONGEST_BLOCK = 512  # batches: the list of a block's rows goes through the scheduler
-WEIGHT_COPIES = 2  # on a worker: all the groups may wait there, and be in transit as well
+WEIGHT_COPIES = 4  # on a worker: every group before a block and after it, each also in transit
 ROUND_SECONDS = 120
 
 

@@ -60,3 +60,14 @@ def test_trials_on_a_copy_of_a_few_classes_choose_as_those_on_the_store(
     settings = replace(START, step=None, epochs=2)
     assert choose(store, settings, folder=tmp_path / "work") == choose(store, settings)
     assert list((tmp_path / "work").glob("*.rows"))
+
+
+def test_a_probe_of_few_classes_cannot_cut_the_negatives_that_are_met(tmp_path, monkeypatch):
+    def fewer_is_better(_, candidates, epochs, settled=None):
+        return np.tile([each.balance for each in candidates], (epochs, 1))
+
+    monkeypatch.setattr(search.Probe, "losses", fewer_is_better)
+    store = store_of(tmp_path / "rows", *blobs(3000, 30, 20), chunk_rows=3000, bits=4)
+    assert choose(store).balance < search.PACKED_START.balance
+    monkeypatch.setattr(search, "PROBE_CLASSES", 6)
+    assert choose(store).balance == search.PACKED_START.balance
