@@ -73,7 +73,7 @@ class Levels:
         products = np.empty((len(packed), *self.steps.T.shape), np.float32)
         for n, levels in enumerate(self.levels):
             own = packed[:, None, edges[n] : edges[n + 1]]
-            codes = own >> np.arange(0, 8, bits, np.uint8)[:, None]
+            codes = own >> np.arange(0, 8, bits, dtype=np.uint8)[:, None]
             codes &= 2**bits - 1
             (dots,) = _multiply()({"a": codes.reshape(len(packed), -1), "b": levels})
             step, zero = scales[:, n].T[..., None]

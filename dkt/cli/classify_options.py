@@ -58,7 +58,12 @@ Kind = Annotated[
     str | None, _features("KIND", "fisher+llc (the default), fisher, llc, bow-spm or bow.")
 ]
 Encoder = Annotated[
-    str | None, _features("NAME", "A pretrained network: dinov2, siglip, hf:NAME or hf:FOLDER.")
+    str | None,
+    _features(
+        "NAME",
+        "A pretrained network: dinov2, siglip, hf:NAME or hf:FOLDER. End it in @float32 or @int8 "
+        "to fix its precision.",
+    ),
 ]
 ImageSize = Annotated[int | None, _features("N", "The pixels a side that the network sees.", min=1)]
 Bits = Annotated[

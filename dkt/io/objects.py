@@ -55,7 +55,8 @@ def object_stamps(addresses: Iterable[str]) -> dict[str, tuple[object, ...]]:
     for address in addresses:
         folder, _, name = address.rpartition("/")
         folders[folder].add(name)
-    stamps, others = {}, []
+    stamps: dict[str, Any] = {}
+    others = []
     for folder, names in folders.items():
         if len(names) >= _WORTH_A_LISTING:
             with suppress(AccessRefused):  # A public bucket may be read, but not listed.

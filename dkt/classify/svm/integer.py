@@ -297,7 +297,7 @@ def _make_room(v: np.ndarray, unit: float, size: float) -> tuple[float, int]:
         for k in range(len(v)):
             v[k] = (v[k] + (v[k] >> 1 & 1)) >> 1  # halves round to even
         unit, peak = 2 * unit, (peak + 1) // 2
-    return unit, peak
+    return unit, int(peak)
 
 
 @kernel

@@ -196,10 +196,11 @@ class Integers:
 
     def busy_classes(self, positive: np.ndarray) -> np.ndarray:
         """Say which classes are positive anywhere. Other rows are read only if they are drawn."""
-        return positive.any(axis=0)
+        return positive.sum(axis=0) > 0
 
     def read(self, rows: Chunked, index: np.ndarray, recycler: Recycler | None = None) -> tuple:
         """Read rows in the order in which they lie: their codes, each one's place, their scales."""
+        assert rows.packing
         empty, order = recycler.empty if recycler else aligned, np.argsort(index)
         if self.packing.bits == 4:
             x = empty((len(index), self.packing.row_bytes), np.uint8)

@@ -91,8 +91,8 @@ class Pass:
         draws = epoch_draws(count, self.seed, epoch)[order]
         busy = self.layout.busy_classes(self.columns.targets > 0)[labels]
         busy |= draws < self.columns.rates.max()
-        shares = (np.array_split(each, self.replicas) for each in (rows, labels, draws, busy))
-        return [Stretch(*share, seen=epoch * self.steps) for share in zip(*shares, strict=True)]
+        shares, seen = np.array_split(np.arange(count), self.replicas), epoch * self.steps
+        return [Stretch(rows[each], labels[each], draws[each], busy[each], seen) for each in shares]
 
     def scores(self, weights: Weights, epochs: int, count: int) -> np.ndarray:
         """Return the float32 (rows, `count`) held-out scores of the first columns."""

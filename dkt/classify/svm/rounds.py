@@ -139,7 +139,7 @@ def _resume(work: Pass, stage: Stage) -> tuple[int, State]:
         if saved := stage.saved((work.fingerprint, number), files=[file]):
             with file.open("rb") as stream:
                 for array in state.descent.arrays:
-                    stream.readinto(array.reshape(-1).view(np.uint8))
+                    stream.readinto(array.reshape(-1).view(np.uint8).data)
             state = State(state.descent, saved["scores"], saved["history"], int(saved["step"]))
             stage.skip(state.epoch * len(work.training) + state.step * work.replicas)
             return number, state

@@ -60,7 +60,7 @@ def train_columns(
     with stage or nullcontext():
         for members, trained, history in _train(split, distinct, settings, stage):
             errors = history[:, :, 0, 0] if history.size else errors
-            factors = np.float32(trained["steps"] * split.scale / trained["bias"].shape[1])
+            factors = (trained["steps"] * split.scale / trained["bias"].shape[1]).astype("f4")
             for column, place in zip(*np.nonzero(source[:, None] == members), strict=True):
                 for block, factor in zip(rows.blocks.values(), cycle(factors[place])):
                     weights[column, block] = trained["levels"][place, block] * factor

@@ -29,7 +29,7 @@ BLOCKS_IN_FLIGHT = 2  # on each worker
 MOST_TASKS = 24_000  # in a round: the scheduler takes about a millisecond for each
 GROUP_OVERHEAD = 8  # streaming a block past one more group costs as much as so many columns
 
-LARGEST_PASS = 320 * 2**20  # bytes of weights
+LARGEST_PASS = 240 * 2**20  # bytes of weights
 SMALLEST_PASS = 96  # columns
 LARGEST_BLOCK = 224 * 2**20  # bytes: larger ones fill the pipeline late, smaller send more weights
 LONGEST_BLOCK = 512  # batches: the list of a block's rows goes through the scheduler
@@ -192,7 +192,7 @@ def _submit(
     current = [_send(client, weights.take(group), team[0]) for group in groups]
     for block in range(len(stretches)):
         keys = [(f"train_columns-{token}", block, group) for group in range(len(groups))]
-        given = {"layout": work.layout, "block": blocks.pop(block)}
+        given: dict[str, Any] = {"layout": work.layout, "block": blocks.pop(block)}
         current = client.map(_advance, columns, current, key=keys, **given, **place(block))
         if block + ahead < len(stretches):
             blocks[block + ahead] = read(block + ahead, gate=current[-1])

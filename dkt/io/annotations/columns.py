@@ -71,7 +71,7 @@ _AXES = {"width": "height", "w": "h", "x": "y"}
 _CONVENTION = re.compile("unit|format|mode$|origin$|anchor|coord")
 _UNUSUAL = re.compile("%|percent|cxcy|cent(er|re)|bottom.?left|lower.?left", re.IGNORECASE)
 _OPTION = "as the option ending in -columns"
-ROLES = (
+ROLES: tuple[str, ...] = (
     *("image", "folder", "frame", "label", "score", "ignore", "crowd", "split", "burst", "angle"),
     *(*CORNERS, "cx", "cy", "w", "h", "xywh", "xyxy", "flag"),
 )
