@@ -12,7 +12,6 @@ import numpy as np
 import xarray as xr
 
 from dkt.classify.encoders.base import Encoder, ImageEncoder
-from dkt.classify.encoders.sets import mixing_order
 from dkt.core.errors import InputError
 from dkt.io.image_sets import ImageSet
 from dkt.io.images import read_image
@@ -92,6 +91,8 @@ class Network(ImageEncoder):
 
     def suited(self, images: ImageSet, earlier: str | None) -> Self:
         """Return it in int8 if that blurs a few of the `images` little. A store keeps its own."""
+        from dkt.classify.encoders.sets import mixing_order  # a stored model needs no Dask
+
         if not self.is_open:
             return self
         exact = self._at("float32")

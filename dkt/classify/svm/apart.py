@@ -31,6 +31,7 @@ from dkt.runtime.workers import (
     cluster_resources,
     current_client,
     live_workers,
+    planned_workers,
 )
 
 LARGEST_GROUP = 48 * 2**20  # bytes of float32 weights
@@ -98,6 +99,7 @@ def choose_groups(work: Pass, stage: Stage | None) -> list[np.ndarray]:
         available, client = cluster_resources(), current_client()
         hosts = Counter(each["host"] for each in live_workers(client).values()) if client else {}
         together = min(hosts.values(), default=available.workers)
+        available = replace(available, workers=planned_workers())  # jobs may yet be in the queue
         sizes = len(work.training), work.epochs * work.replicas
         count = count_groups(work.layout, work.shares, *sizes, available, together)
         return {"groups": deal(work.layout, work.shares, count) if count else np.empty(0, int)}

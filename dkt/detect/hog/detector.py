@@ -37,6 +37,8 @@ class ClassModel:
         The pyramid level at which scanning starts. Each 10 below 0 double the picture.
     training : mapping
         Settings and counts from training, such as ``boxes_given`` and ``boxes_used``.
+    nested : bool
+        Whether a box around a better one is reported, as by a stored model that does not say.
     """
 
     label: str
@@ -44,12 +46,13 @@ class ClassModel:
     threshold: float = 0.0
     finest_level: int = 0
     training: Mapping[str, Any] = field(default_factory=dict)
+    nested: bool = False
 
     @classmethod
     def from_stored(cls, arrays: Mapping[str, np.ndarray], attrs: Mapping[str, Any]) -> Self:
         """Return the model whose components were stacked into `arrays`."""
         settings = {name: attrs[name] for name in ("threshold", "finest_level", "training")}
-        return cls(attrs["label"], unstack(arrays), **settings)
+        return cls(attrs["label"], unstack(arrays), **settings, nested=attrs.get("nested", True))
 
     @property
     def attrs(self) -> dict[str, Any]:
@@ -60,6 +63,7 @@ class ClassModel:
             "threshold": float(self.threshold),
             "finest_level": int(self.finest_level),
             "training": dict(self.training),
+            "nested": self.nested,
         }
 
     @property
@@ -84,6 +88,7 @@ class ClassModel:
     def fingerprint(self) -> str:
         """A digest of all that decides the boxes and their scores."""
         digest = hashlib.sha256(repr((self.label, self.finest_level)).encode())
+        digest.update(b"" if self.nested else b"unnested")
         for array in stack(self.components).values():
             digest.update(array.tobytes())
         return digest.hexdigest()
@@ -194,7 +199,7 @@ def detect_together(
                     boxes[index].append(component.boxes(level.number, windows))
                     scores[index].append(windows.scores)
     found = (
-        _peaks(clip(np.concatenate(corners), width, height), np.concatenate(own), model.label)
+        _peaks(clip(np.concatenate(corners), width, height), np.concatenate(own), model)
         for corners, own, model in zip(boxes, scores, models, strict=True)
     )
     return [ranked(list(islice(found, len(detector.models)))) for detector in detectors]
@@ -221,13 +226,13 @@ def _plan(
     return plan
 
 
-def _peaks(boxes: np.ndarray, scores: np.ndarray, label: str) -> Detections:
+def _peaks(boxes: np.ndarray, scores: np.ndarray, model: ClassModel) -> Detections:
     visible = areas(boxes) > 0
     boxes, scores = boxes[visible], scores[visible]
     kept = suppress(boxes, scores)
-    kept = kept[are_unnested(boxes[kept])]
+    kept = kept if model.nested else kept[are_unnested(boxes[kept])]
     return Detections(
-        boxes[kept].astype(np.float32), scores[kept], np.array([label]).repeat(len(kept))
+        boxes[kept].astype(np.float32), scores[kept], np.array([model.label]).repeat(len(kept))
     )
 
 

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -147,4 +148,4 @@ def test_the_first_stored_format_still_opens(dpm):
     assert (stored.label, stored.kind, stored.threshold) == ("thing", "dpm", 0.5)
     assert (stored.finest_level, stored.training) == (-2, {"seed": 3})
     assert [component.root.shape for component in stored.components] == [(6, 4, 32), (3, 7, 32)]
-    assert stored.fingerprint == dpm.models[0].fingerprint
+    assert stored.fingerprint == replace(dpm.models[0], nested=True).fingerprint
