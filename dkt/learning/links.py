@@ -23,6 +23,7 @@ _STOPPED_CLOCK = 30  # photos in one second
 _SCENE_SHARE = 0.1  # of a set: a scene with more is a fixed camera's background
 _NEAR = 0.7  # the distance of two outlines, from which their pictures are not compared
 _CANDIDATES, _ROUNDS, _ROW_CANDIDATES, _PROBES = 2, 4, 16, 12
+_HELD_ROWS = 2048  # whose differences are taken at once
 _FEWEST_COLUMNS = 8  # with fewer, distinct rows are near by chance
 _SURPRISE = 14  # minus the logarithm of the chance of a jump in distance
 
@@ -191,4 +192,9 @@ def _distances_in_class(vectors: np.ndarray, labels: np.ndarray) -> np.ndarray:
     least = np.minimum(3, sizes // 2)
     steps = (random.integers(least, sizes - least + 1) for _ in range(_PROBES))
     probes = (order[starts + (places + step) % sizes] for step in steps)
-    return np.sort([np.linalg.norm(vectors - vectors[rows], axis=1) for rows in probes], axis=0).T
+    distances = np.empty((len(vectors), _PROBES), np.float32)
+    for probe, rows in enumerate(probes):
+        for start in range(0, len(rows), _HELD_ROWS):
+            some = slice(start, start + _HELD_ROWS)
+            distances[some, probe] = np.linalg.norm(vectors[some] - vectors[rows[some]], axis=1)
+    return np.sort(distances)

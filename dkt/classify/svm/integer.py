@@ -5,9 +5,9 @@ unit times int16 values. A step of SGD adds a whole multiple of the levels, roun
 random so that its expectation is right. Where a sum could overflow, it is halved and its unit
 doubled. Products are exact, so any grouping of rows or columns gives the same bits.
 
-Time goes into moving weights to and from the second-level cache, where a column stays while it
-goes through the rows that it meets. So one trip through it applies the steps of its last few rows
-and scores its next few. A step corrects the later scores through their products with its own row.
+A column stays in the second-level cache while it goes through the rows that it meets. With wide
+vectors that cache sets the pace, so one trip through a column applies the steps of its last few
+rows and scores its next few. A step corrects the later scores through their rows' products.
 
 Among each 128 features, the weight of feature ``4 * j + k`` lies at ``32 * k + j``: that is the
 order in which shifting 16-bit words brings out the codes.
@@ -28,9 +28,9 @@ from dkt.core.jit import kernel
 from dkt.core.simd import FEATURES, intrinsic
 from dkt.store.bits import LINE
 
-_FEW = 2  # the rows of a trip: more would need more products with each other than they save
 _TILE = 4  # the columns that score the same rows in turn
 _WORDS = 32 if "+avx512bw" in FEATURES else 16 if "+avx2" in FEATURES else 8  # in a vector
+_FEW = 2 if _WORDS == 32 else 1  # rows a trip; with more, their products cost more than they save
 _MULTIPLY_ADD = {32: "llvm.x86.avx512.pmaddw.d.512", 16: "llvm.x86.avx2.pmadd.wd"}
 _SPAN = 1024 * _WORDS  # the bytes of a row whose products cannot overflow an int32 lane
 _LARGEST, _TOP_LEVEL = 2**15 - 1, 15
