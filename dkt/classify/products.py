@@ -1,4 +1,4 @@
-"""Scores of packed rows by integer products, which onnxruntime runs with VNNI or AMX if it can.
+"""Scores of packed rows by integer products, in onnxruntime or, with only AVX2, in a kernel.
 
 Training in integers leaves each block of a classifier on 255 even levels. Such products are exact,
 so the scores are those of float32 but for rounding. Any other weights take the float32 product.
@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from types import ModuleType
 from typing import Self
 
 import numpy as np
@@ -19,6 +20,7 @@ from dkt.store.models import StoredWeights
 
 LARGEST = 320 * 2**20  # bytes of levels
 _WIDEST = 2**20  # features, whose products cannot overflow an int32
+_FEWEST_TILED = 64  # columns that repay the compiling of a kernel
 
 _kept: dict[tuple, "Levels | None"] = {}
 _loading = threading.Lock()
@@ -28,13 +30,15 @@ _loading = threading.Lock()
 class Levels:
     """Classifiers as int8 `levels` (codes, columns) of each block, with their `steps` and `sums`.
 
-    The codes are in the order in which shifting a row's bytes brings them out.
+    The codes are in the order in which shifting a row's bytes brings them out. Levels that are
+    `tiled` are as `products_avx2` takes them.
     """
 
     packing: Packing
     levels: list[np.ndarray]
     steps: np.ndarray
     sums: np.ndarray
+    tiled: bool
 
     @classmethod
     def of(cls, weights: StoredWeights, packing: Packing) -> "Levels | None":
@@ -65,17 +69,24 @@ class Levels:
                     some = found[:, k::a_byte].T
                     levels[n][k, : len(some), done : done + len(chunk)] = some
             done += len(chunk)
-        return cls(packing, [each.reshape(-1, columns) for each in levels], steps, sums)
+        tiled = columns >= _FEWEST_TILED and _avx2().SUITS
+        for n, each in enumerate(levels):
+            flat = each.reshape(-1, columns)
+            levels[n] = _avx2().tiled(flat) if tiled else flat
+        return cls(packing, levels, steps, sums, tiled)
 
     def products(self, packed: np.ndarray) -> np.ndarray:
         """Return each block's float32 (rows, columns, blocks) products with `packed` rows."""
         bits, edges, scales = self.packing.bits, self.packing.edges, self.packing.scales(packed)
         products = np.empty((len(packed), *self.steps.T.shape), np.float32)
         for n, levels in enumerate(self.levels):
-            own = packed[:, None, edges[n] : edges[n + 1]]
-            codes = own >> np.arange(0, 8, bits, dtype=np.uint8)[:, None]
-            codes &= 2**bits - 1
-            (dots,) = _multiply()({"a": codes.reshape(len(packed), -1), "b": levels})
+            if self.tiled:
+                dots = _avx2().multiply(packed, edges[n:], bits, levels)[:, : self.sums.shape[1]]
+            else:
+                own = packed[:, None, edges[n] : edges[n + 1]]
+                codes = own >> np.arange(0, 8, bits, dtype=np.uint8)[:, None]
+                codes &= 2**bits - 1
+                (dots,) = _multiply()({"a": codes.reshape(len(packed), -1), "b": levels})
             step, zero = scales[:, n].T[..., None]
             products[..., n] = (dots - zero * self.sums[n]) * self.steps[n] * step
         return products
@@ -84,6 +95,12 @@ class Levels:
 def forget() -> None:
     """Free the levels that this process keeps."""
     _kept.clear()
+
+
+def _avx2() -> ModuleType:
+    from dkt.classify import products_avx2  # other predictions are spared numba
+
+    return products_avx2
 
 
 @cache

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from dkt.classify import products_avx2
 from dkt.classify.answers import Predictor
 from dkt.classify.methods.base import mean_of
 from dkt.classify.methods.scores import Statistics
@@ -13,6 +14,7 @@ from dkt.classify.products import Levels
 from dkt.classify.scoring import block_scores, gather, rank
 from dkt.classify.svm.search import START
 from dkt.classify.svm.train import train_columns
+from dkt.core.simd import FEATURES
 from dkt.store.format import write_store
 from dkt.store.models import FORMAT, StoredWeights
 from tests.classify.svm.twins import blobs, one_vs_all, store_of
@@ -46,13 +48,14 @@ def test_150000_rows_against_5000_classifiers_never_hold_the_score_matrix(tmp_pa
     assert np.mean(best[:, 0, 0] == expected.argmax(axis=1)) > 0.9999
 
 
+@pytest.mark.parametrize("classes", [7, 70])
 @pytest.mark.parametrize(("bits", "fast"), [(4, True), (2, True), (1, True), (4, False)])
-def test_packed_rows_get_the_scores_of_their_numbers(tmp_path, bits, fast):
-    x, labels = blobs(900, 333, 7)
+def test_packed_rows_get_the_scores_of_their_numbers(tmp_path, bits, fast, classes):
+    x, labels = blobs(900, 333, classes)
     x[:, 200:], blocks = np.maximum(x[:, 200:], 0), {"a": slice(0, 200), "b": slice(200, 333)}
     store, rows = store_of(tmp_path / "x", x, labels, blocks=blocks, bits=bits), np.arange(1, 900)
     settings = replace(START, epochs=1, fast=fast)
-    linear = train_columns(store, one_vs_all(7), held_out=labels < 0, settings=settings)
+    linear = train_columns(store, one_vs_all(classes), held_out=labels < 0, settings=settings)
     root = xr.Dataset({"weights": (("column", "feature"), linear.weights)})
     write_store(tmp_path / "model", FORMAT, {"": root.assign_attrs(fingerprint="f")})
     stored = StoredWeights(tmp_path / "model", "f", linear.bias)
@@ -60,3 +63,19 @@ def test_packed_rows_get_the_scores_of_their_numbers(tmp_path, bits, fast):
     assert (Levels.of(stored, store.packing) is not None) == fast
     expected = linear.block_scores(store.packing.unpack(store.read_packed(rows), np.float32))
     np.testing.assert_allclose(gather(block_scores(store, rows, stored)), expected, atol=1e-5)
+
+
+@pytest.mark.skipif("+avx2" not in FEATURES, reason="needs AVX2")
+@pytest.mark.parametrize("bits", [4, 2, 1])
+@pytest.mark.parametrize(("rows", "size", "columns"), [(1, 64, 1), (13, 576, 37), (10, 256, 16)])
+def test_the_avx2_product_is_exact_at_the_largest_values(bits, rows, size, columns):
+    random = np.random.default_rng(0)
+    packed = random.integers(0, 256, (rows, 64 + size + 64), np.uint8)
+    levels = random.integers(-127, 128, (size * 8 // bits, columns), np.int8)
+    packed[0], levels[:, -1], levels[:, 0] = 255, 127, -127
+    codes = np.hstack([packed[:, 64:-64] >> shift & 2**bits - 1 for shift in range(0, 8, bits)])
+
+    found = products_avx2.multiply(
+        packed, np.array([64, 64 + size]), bits, products_avx2.tiled(levels)
+    )
+    np.testing.assert_array_equal(found[:, :columns], codes.astype(int) @ levels)
