@@ -14,7 +14,8 @@ from dkt.learning.calibration import calibration_error
 
 
 @parametrize_with_checks([MeanSGDClassifier(epochs=5)])
-def test_scikit_learn_accepts_the_estimator(estimator, check):
+def test_scikit_learn_accepts_the_estimator(estimator, check, monkeypatch):
+    monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # or one of the checks is skipped
     check(estimator)
 
 

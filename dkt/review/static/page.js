@@ -97,9 +97,11 @@ function take(reply, action) {
 }
 
 async function undo() {
+  if ($("#failure").hidden) showSaved("saving", "Saving…"); // a refit may hold up the queue
   await queue;
   const changes = memory.get("changes", []);
   const change = changes.pop();
+  if (!change && !unsaved) showSaved("", "");
   if (!change) return notify("There is nothing to undo in this tab.");
   memory.set("changes", changes);
   const reply = await save("undo", { change });
