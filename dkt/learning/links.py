@@ -86,7 +86,7 @@ def by_order(
     rows = np.array(sorted(range(len(keys)), key=keys.__getitem__), int)
     are_pictures = signatures.dtype == SIGNATURE
     vectors = (outlines(signatures["grey"]) if are_pictures else signatures["values"])[rows]
-    gaps = np.linalg.norm(np.diff(vectors, axis=0), axis=1)
+    gaps = _distances(vectors[:-1], vectors[1:], np.arange(len(rows) - 1))
     links = links_of(rows[:-1], rows[1:], Tie.FRAME, gaps)
     adjacent = (np.diff(folders[rows]) == 0) & ~(np.abs(np.diff(seconds[rows])) > VISIT_SECONDS)
     others = _distances_in_class(vectors, labels[rows])[:-1]
@@ -192,9 +192,10 @@ def _distances_in_class(vectors: np.ndarray, labels: np.ndarray) -> np.ndarray:
     least = np.minimum(3, sizes // 2)
     steps = (random.integers(least, sizes - least + 1) for _ in range(_PROBES))
     probes = (order[starts + (places + step) % sizes] for step in steps)
-    distances = np.empty((len(vectors), _PROBES), np.float32)
-    for probe, rows in enumerate(probes):
-        for start in range(0, len(rows), _HELD_ROWS):
-            some = slice(start, start + _HELD_ROWS)
-            distances[some, probe] = np.linalg.norm(vectors[some] - vectors[rows[some]], axis=1)
-    return np.sort(distances)
+    return np.sort([_distances(vectors, vectors, rows) for rows in probes], axis=0).T
+
+
+def _distances(vectors: np.ndarray, others: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return how far each of the `vectors` is from its row of the `others`."""
+    pieces = (slice(start, start + _HELD_ROWS) for start in range(0, len(rows), _HELD_ROWS))
+    return np.concatenate([np.linalg.norm(vectors[p] - others[rows[p]], axis=1) for p in pieces])
