@@ -24,7 +24,7 @@ from dkt.classify.svm.blocks import Recycler
 from dkt.classify.svm.columns import Columns
 from dkt.classify.svm.layouts import Layout, layout_of
 from dkt.classify.svm.passes import MOST_ROWS, Descent, Pass, Validation
-from dkt.classify.svm.rows import Selection
+from dkt.classify.svm.rows import FileCache, Selection
 from dkt.classify.svm.search import MOST_EPOCHS, PACKED_START, PROBE_CLASSES, TRIAL_EPOCHS
 from dkt.runtime.plan import seconds_of
 from dkt.runtime.workers import Resources, local_cluster
@@ -46,8 +46,9 @@ class Costs:
     ----------
     order
         To put a row in its place in an epoch.
-    sparse, dense
-        To read and check a row, if few are read and if all are.
+    met, first, later
+        For groups that meet some shares of the rows: what reading adds to a row of their first
+        epoch, and of a later one.
     leaf, other
         For each row that a one-vs-all column meets, or another column.
     epoch, finish, collect
@@ -55,8 +56,9 @@ class Costs:
     """
 
     order: float
-    sparse: float
-    dense: float
+    met: np.ndarray
+    first: np.ndarray
+    later: np.ndarray
     leaf: float
     other: float
     epoch: float
@@ -79,27 +81,33 @@ def measure(store: FeatureStore, layout: Layout, folder: Path) -> Costs:
     def pass_of(targets: np.ndarray) -> Pass:
         return Pass(rows, layout, Columns.of(targets, counts, ONE_EPOCH), nothing, 1, 1, 0)
 
-    def epoch_of(work: Pass) -> np.ndarray:
-        """Return the seconds for a row that is read, and for one that a column meets."""
-        (stretch,), weights, seconds = work.stretches(0), layout.zeros(len(work.columns)), []
-        for piece in stretch.divide(-(-stretch.batches // block_batches(layout))):
-            start = time.process_time()
-            block = layout.load(store, piece, recycler)
-            loaded = time.process_time()
-            layout.descend(work.columns, weights, block)
-            seconds.append(np.diff([start, loaded, time.process_time()]))
-            del block
-        return np.sum(seconds, axis=0) / len(rows) / [met_by(work.columns), work.shares.sum()]
+    def epochs_of(work: Pass) -> np.ndarray:
+        """Return the seconds a row of a first epoch and a second, and of the second's steps."""
+        cache, seconds = FileCache(store), np.zeros((2, 3))
+        for epoch in range(2):
+            (stretch,), weights = work.stretches(epoch), layout.zeros(len(work.columns))
+            for piece in stretch.divide(-(-stretch.batches // block_batches(layout))):
+                start = time.process_time()
+                block = layout.load(store, piece, recycler, cache)
+                loaded = time.process_time()
+                layout.descend(work.columns, weights, block)
+                done = time.process_time()
+                del block
+                seconds[epoch] += np.diff([start, loaded, done, time.process_time()])
+        return np.append(seconds.sum(axis=1), seconds[1, 1]) / len(rows)
 
-    leaves, others = pass_of(one_vs_all(CLASSES)[:, :100]), pass_of(attributes(CLASSES, 100))
-    epoch_of(pass_of(attributes(CLASSES, 5)))
-    (sparse, leaf), (dense, other) = epoch_of(leaves), epoch_of(others)
+    groups = [pass_of(attributes(CLASSES, count)) for count in (1, 15, 100)]
+    leaves, others = pass_of(one_vs_all(CLASSES)[:, :100]), groups[-1]
+    times = np.median([list(map(epochs_of, [*groups, leaves])) for _ in range(3)], axis=0)
+    other, leaf = times[-2:, 2] / [others.shares.sum(), leaves.shares.sum()]
+    met = np.array([met_by(group.columns) for group in groups])
+    first, later = times[:-1, :2].T - other * np.array([group.shares.sum() for group in groups])
     many = Selection(store, np.arange(ROWS), np.resize(store.labels, ROWS))
     order = seconds_of(lambda: replace(others, training=many).stretches(0)) / ROWS
     descent = Descent.start(others)
     epoch = seconds_of(lambda: descent.end_epoch(others, 1)) / len(others.columns)
 
-    few, wide = thousand_classes(folder / "few", 1), attributes(CLASSES, 400)
+    few, wide = thousand_classes(folder / "few", 1), attributes(CLASSES, 1600)
     one_row = np.arange(few.shape[0]) > 0
     with local_cluster(1, memory=WORKER_MEMORY) as client:
         for turn in range(2):
@@ -107,7 +115,7 @@ def measure(store: FeatureStore, layout: Layout, folder: Path) -> Costs:
             train(few.without(np.flatnonzero(one_row)), ONE_EPOCH, wide, folder / f"few {turn}")
             after = [*client.run(time.process_time).values(), time.process_time()]
     finish, collect = (after - before) / wide.shape[1]
-    return Costs(order, sparse, dense, leaf, other, epoch, finish - epoch, collect)
+    return Costs(order, met, first, later, leaf, other, epoch, finish - epoch, collect)
 
 
 def project(
@@ -131,27 +139,33 @@ def project(
     groups, free = deal(layout, shares, count), [0.0] * cores
     for members in (np.flatnonzero(groups == group) for group in range(count)):
         own, leaves = columns.take(members), is_leaf[members]
-        read = met_by(own) * np.interp(met_by(own), [0, 1], [costs.sparse, costs.dense])
+        first, later = (np.interp(met_by(own), costs.met, c) for c in (costs.first, costs.later))
         steps = shares[members] @ np.where(leaves, costs.leaf, costs.other)
-        epoch = rows * (costs.order + read + steps)
+        epoch = rows * (costs.order + steps)
         epoch += len(own) * costs.epoch + judged * leaves.sum() * costs.leaf
-        end = max(heapq.heappop(free) + epoch, fetched) + (epochs - 1) * epoch
+        end = max(heapq.heappop(free) + epoch + rows * first, fetched)
+        end += (epochs - 1) * (epoch + rows * later)
         heapq.heappush(free, end + len(own) * costs.finish)
     return max(free) + count * TASK_SECONDS + len(columns) * costs.collect
 
 
 def check(costs: Costs, layout: Layout, store: FeatureStore, folder: Path) -> None:
-    """Print the model's times beside those of real runs."""
-    targets = np.hstack([one_vs_all(CLASSES)[:, :400], attributes(CLASSES, 1600)])
+    """Print the model's times beside real ones, for groups as on 32 cores and as on 256."""
     few = FeatureStore.open(folder / "few")
     for workers in (1, 2):
         with local_cluster(workers, memory=WORKER_MEMORY):
-            train(few, ONE_EPOCH, targets[:, -30:], folder / f"warm {workers}")
-            start = time.perf_counter()
-            train(store, ONE_EPOCH, targets, folder / f"check {workers}")
-            real = time.perf_counter() - start
-        model = project(costs, layout, targets, store.shape[0], 1, workers)
-        print(f"{workers} worker(s): {real:.1f} s; model {model:.1f} s ({model / real - 1:+.0%})")
+            train(few, ONE_EPOCH, attributes(CLASSES, 30), folder / f"warm {workers}")
+            for count, epochs in (1600, 2), (20 * workers, PACKED_START.epochs):
+                leaves = one_vs_all(CLASSES)[:, : count // 5]
+                targets = np.hstack([leaves, attributes(CLASSES, count - count // 5)])
+                settings, start = replace(PACKED_START, epochs=epochs), time.perf_counter()
+                train(store, settings, targets, folder / f"check {workers} {count}")
+                real = time.perf_counter() - start
+                model = project(costs, layout, targets, store.shape[0], epochs, workers)
+                print(
+                    f"{count} classifiers on {workers} worker(s): {real:.1f} s; "
+                    f"model {model:.1f} s ({model / real - 1:+.0%})"
+                )
 
 
 def the_papers_table() -> np.ndarray:
@@ -169,11 +183,9 @@ def main() -> None:
         folder = Path(name)
         store = thousand_classes(folder / "rows", 60_000)
         layout = layout_of(store.blocks, store.packing, PACKED_START)
-        costs = measure(thousand_classes(folder / "sample", 19_968), layout, folder)
-        print(
-            "Microseconds:",
-            {name: round(1e6 * float(cost), 2) for name, cost in vars(costs).items()},
-        )
+        costs = measure(store, layout, folder)
+        for name, cost in vars(costs).items():
+            print(name, np.round(cost, 2) if name == "met" else f"{np.round(1e6 * cost, 2)} µs")
         check(costs, layout, store, folder)
     table, probe = the_papers_table(), one_vs_all(PROBE_CLASSES)
     print(f"PROJECTION: {ROWS:,} rows, {table.shape[1]:,} classifiers, {PACKED_START}")

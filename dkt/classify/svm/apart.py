@@ -17,9 +17,9 @@ import numpy as np
 from dkt.classify.svm.blocks import Recycler
 from dkt.classify.svm.columns import Columns
 from dkt.classify.svm.kernels import BATCH
-from dkt.classify.svm.layouts import Layout
+from dkt.classify.svm.layouts import Integers, Layout
 from dkt.classify.svm.passes import MOST_ROWS, Descent, Pass
-from dkt.classify.svm.rows import ArrayRows, Selection
+from dkt.classify.svm.rows import MOST_MAPPED, ArrayRows, FileCache, Selection
 from dkt.classify.svm.wavefront import Round, row_seconds, sweep_here
 from dkt.io.remote import is_remote
 from dkt.runtime.checkpoint import Parts, require_part, write_part
@@ -33,6 +33,7 @@ from dkt.runtime.workers import (
     live_workers,
     planned_workers,
 )
+from dkt.store.features import CHUNK_ROWS
 
 LARGEST_GROUP = 48 * 2**20  # bytes of float32 weights
 GROUP_SECONDS = 300  # what a lost worker may cost; more groups would read more
@@ -55,8 +56,10 @@ class Group:
 def group_memory(layout: Layout, columns: int, rows: int) -> int:
     """Return the most bytes that a task holds."""
     weights = _COPIES * min(LARGEST_GROUP, 4 * layout.size * columns)
-    held = min(2 * rows, MOST_ROWS + BATCH * block_batches(layout)) * layout.batch_bytes // BATCH
-    return weights + held + layout.reading_bytes(rows) + _EPOCH_BYTES * rows
+    held = min(2 * rows, MOST_ROWS + BATCH * block_batches(layout))
+    held += min(rows, MOST_MAPPED * CHUNK_ROWS) if isinstance(layout, Integers) else 0
+    others = layout.reading_bytes(rows) + _EPOCH_BYTES * rows
+    return weights + held * layout.batch_bytes // BATCH + others
 
 
 def count_groups(
@@ -144,9 +147,11 @@ def _train_group(
     (group,), rows = items, Selection(work.training.rows, **require_part(file).arrays)
     work, batches = replace(work, training=rows, columns=group.columns), block_batches(work.layout)
     descent, recycler, scores = Descent.start(work), Recycler(batches * work.layout.batch_bytes), []
+    assert not isinstance(rows.rows, ArrayRows)
+    cache = FileCache(rows.rows)
     for epoch in range(work.epochs):
         this = Round(rows.rows, work.layout, work.columns, work.stretches(epoch), batches)
-        sweep_here(this, descent.replicas, recycler)
+        sweep_here(this, descent.replicas, recycler, cache)
         descent.end_epoch(work, epoch + 1)
         scores.append(work.scores(descent.replicas[0], epoch + 1, group.judged))
     return {"scores": np.array(scores)} | ({} if mean is None else descent.finish(work, mean=mean))

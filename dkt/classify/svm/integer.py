@@ -48,8 +48,8 @@ def in_order(weights: np.ndarray) -> np.ndarray:
 class _Trip:
     """Writes the loop of `_trip`, whose sums LLVM would not keep in registers."""
 
-    def __init__(self, builder: Any, x: Any, v: Any, rows: Any, steps: Any) -> None:
-        self.build, self.x, self.v, self.rows, self.steps = builder, x, v, rows, steps
+    def __init__(self, builder: Any, v: Any, rows: Any, steps: Any) -> None:
+        self.build, self.v, self.rows, self.steps = builder, v, rows, steps
         self.pairs = list(itertools.combinations_with_replacement(range(_FEW), 2))
         self.sums = [cgutils.alloca_once_value(builder, _INTS(None)) for _ in self.pairs]
 
@@ -63,11 +63,11 @@ class _Trip:
         shift = self.splat(shift)
         with cgutils.for_range_slice(build, start, stop, _LONG(LINE)) as (byte, _):
             for _, _, ahead in rows:
-                place = build.gep(self.x, [build.add(ahead, byte)])
+                place = build.gep(self.pointer(ahead), [byte])
                 self.call("llvm.prefetch.p0", ir.VoidType(), place, _INT(0), _INT(2), _INT(1))
             for word in range(0, LINE // 2, _WORDS):
                 words = [
-                    build.load(self.vector(self.x, each[0], byte, _LONG(2 * word)), align=1)
+                    build.load(self.vector(self.pointer(each[0]), byte, _LONG(2 * word)), align=1)
                     for each in rows + steps
                 ]
                 for k in range(4):
@@ -110,6 +110,9 @@ class _Trip:
         places = np.arange(3 * count).reshape(-1, 3).tolist()
         return [[self.build.load(self.build.gep(array, [_LONG(n)])) for n in row] for row in places]
 
+    def pointer(self, address: Any) -> Any:
+        return self.build.inttoptr(address, cgutils.voidptr_t)
+
     def vector(self, array: Any, *offsets: Any) -> Any:
         for offset in offsets:
             array = self.build.gep(array, [offset])
@@ -123,37 +126,32 @@ class _Trip:
 
 @intrinsic
 def _span(
-    _: Any, x: Any, v: Any, rows: Any, steps: Any, out: Any, pending: Any, start: Any, stop: Any
+    _: Any, v: Any, rows: Any, steps: Any, out: Any, pending: Any, start: Any, stop: Any
 ) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        kinds = zip(signature.args, args[:5], strict=False)
+        kinds = zip(signature.args, args[:4], strict=False)
         *arrays, out = (context.make_array(kind)(context, builder, a).data for kind, a in kinds)
-        trip, (pending, start, stop) = _Trip(builder, *arrays), args[5:]
+        trip, (pending, start, stop) = _Trip(builder, *arrays), args[4:]
         for count in range(_FEW + 1):
             with builder.if_then(builder.icmp_signed("==", pending, _LONG(count))):
                 trip.loop(count, start, stop)
         trip.collect(out)
 
-    return types.void(x, v, rows, steps, out, *[types.int64] * 3), emit
+    return types.void(v, rows, steps, out, *[types.int64] * 3), emit
 
 
 @kernel
 def _trip(
-    x: np.ndarray,
-    v: np.ndarray,
-    edges: np.ndarray,
-    rows: np.ndarray,
-    steps: np.ndarray,
-    out: np.ndarray,
+    v: np.ndarray, edges: np.ndarray, rows: np.ndarray, steps: np.ndarray, out: np.ndarray
 ) -> None:
     """Go through one block of a column `v`, which lies between the first two `edges`.
 
     Parameters
     ----------
     rows
-        (_FEW, 3): a row's offset in `x`, its zero, and the offset of a row to fetch meanwhile.
+        (_FEW, 3): a row's address, its zero, and the address of a row to fetch meanwhile.
     steps
-        (_FEW + 1, 3): a row's offset, its zero, and the multiple to add. The last number of all
+        (_FEW + 1, 3): a row's address, its zero, and the multiple to add. The last number of all
         says how many are pending, and becomes 0.
     out
         (_FEW, _FEW): gets the `rows`' scores on the diagonal, and their products above it.
@@ -161,40 +159,32 @@ def _trip(
     for n in range(_FEW**2):
         out[n // _FEW, n % _FEW] = 0
     for start in range(edges[0], edges[1], _SPAN):
-        _span(x, v, rows, steps, out, steps[-1, -1], start, min(start + _SPAN, edges[1]))
+        _span(v, rows, steps, out, steps[-1, -1], start, min(start + _SPAN, edges[1]))
     steps[-1, -1] = 0
 
 
 @kernel
-def _list_rows(
-    met: np.ndarray, x: np.ndarray, places: np.ndarray, zeros: np.ndarray, rows: np.ndarray
-) -> None:
+def _list_rows(met: np.ndarray, x: np.ndarray, zeros: np.ndarray, rows: np.ndarray) -> None:
     """Describe for a `_trip` the first rows of `met`, of which the last may have to repeat."""
     for r in range(_FEW):
         n, later = met[min(r, len(met) - 1)], met[min(r + _FEW, len(met) - 1)]
-        rows[r, 0], rows[r, 1] = places[n] * x.shape[1], zeros[n]
-        rows[r, 2] = places[later] * x.shape[1]
+        rows[r, 0], rows[r, 1], rows[r, 2] = x[n], zeros[n], x[later]
 
 
 @kernel
 def multiply(
-    v: np.ndarray,
-    unit: np.ndarray,
-    x: np.ndarray,
-    places: np.ndarray,
-    scales: np.ndarray,
-    edges: np.ndarray,
+    v: np.ndarray, unit: np.ndarray, x: np.ndarray, scales: np.ndarray, edges: np.ndarray
 ) -> np.ndarray:
-    """Return the float32 products (rows, columns) of the rows `x` and the sums of steps."""
+    """Return the float32 products (rows, columns) of the rows at `x` and the sums of steps."""
     products, every = np.zeros((len(x), len(v)), np.float32), np.arange(len(x))
     rows, steps = np.empty((_FEW, 3), np.int64), np.zeros((_FEW + 1, 3), np.int64)
     dots = np.empty((_FEW, _FEW), np.int64)
     for b in range(len(edges) - 1):
         for first in range(0, len(v), _TILE):
             for n in range(0, len(x), _FEW):
-                _list_rows(every[n:], x, places, scales[:, b, 1], rows)
+                _list_rows(every[n:], x, scales[:, b, 1], rows)
                 for c in range(first, min(first + _TILE, len(v))):
-                    _trip(x, v[c], edges[b:], rows, steps, dots)
+                    _trip(v[c], edges[b:], rows, steps, dots)
                     for r in range(min(_FEW, len(x) - n)):
                         products[n + r, c] += dots[r, r] * unit[c, b] * scales[n + r, b, 0]
     return products
@@ -208,7 +198,6 @@ def descend(
     targets: np.ndarray,
     rules: np.ndarray,
     x: np.ndarray,
-    places: np.ndarray,
     scales: np.ndarray,
     edges: np.ndarray,
     labels: np.ndarray,
@@ -224,8 +213,9 @@ def descend(
         one for each block. A unit is 0 until its first step.
     targets, rules, labels, draws
         As for `kernels.descend`. Every row that is met weighs 1.
-    x, places, scales, edges
-        Packed rows of 4 bits, as `Packing` describes them, and where in `x` each row lies.
+    x, scales, edges
+        Packed rows of 4 bits, as `Packing` describes them. `x` has the address of each row's codes,
+        since rows lie in several arrays; the caller keeps those alive.
     seen
         (rows,): how many rows came before each, with those that no column meets.
     """
@@ -239,8 +229,8 @@ def descend(
         left = met[: _list_met(targets[c], rules[c, 2], labels, draws, met)]
         while len(left):
             for b in own:
-                _list_rows(left, x, places, scales[:, b, 1], rows)
-                _trip(x, v[c], edges[b:], rows, steps[b], dots[b])
+                _list_rows(left, x, scales[:, b, 1], rows)
+                _trip(v[c], edges[b:], rows, steps[b], dots[b])
             halved, r = False, 0
             while r < min(_FEW, len(left)) and not halved:  # or the scores are in an old unit
                 n = left[r]
@@ -256,7 +246,7 @@ def descend(
                         continue
                     unit[c, b] = before = unit[c, b] or size / _FIRST_MULTIPLE
                     if bounds[c, b] + _growth(size, before) > _LARGEST:
-                        _trip(x, v[c], edges[b:], rows, steps[b], spare)
+                        _trip(v[c], edges[b:], rows, steps[b], spare)
                         block = v[c, 2 * edges[b] : 2 * edges[b + 1]]
                         unit[c, b], bounds[c, b] = _make_room(block, before, size)
                         halved |= unit[c, b] > before
@@ -271,7 +261,7 @@ def descend(
             left = left[r:]
         for b in own:
             if steps[b, -1, -1]:
-                _trip(x, v[c], edges[b:], rows, steps[b], spare)
+                _trip(v[c], edges[b:], rows, steps[b], spare)
 
 
 @kernel

@@ -15,7 +15,7 @@ from dkt.classify.svm import integer, kernels
 from dkt.classify.svm.blocks import Recycler, Stretch, Weights, aligned
 from dkt.classify.svm.columns import Columns, Training, eight_bits
 from dkt.classify.svm.kernels import BATCH, SLACK, STRIDE, TILE
-from dkt.classify.svm.rows import Chunked
+from dkt.classify.svm.rows import Chunked, FileCache, Piece
 from dkt.store.bits import Packing
 from dkt.store.features import CHUNK_ROWS
 
@@ -113,7 +113,7 @@ class Panels:
                 kernels.pack(halves.view(np.uint16), places[slots], slots, self.spans, x)
         return (x,)
 
-    def load(self, rows: Chunked, stretch: Stretch, recycler: Recycler) -> tuple:
+    def load(self, rows: Chunked, stretch: Stretch, recycler: Recycler, _: object = None) -> tuple:
         """Read a stretch's rows, and take the products of the pairs that may meet one column."""
 
         def batched(values: np.ndarray, filler: int) -> np.ndarray:
@@ -198,35 +198,50 @@ class Integers:
         """Say which classes are positive anywhere. Other rows are read only if they are drawn."""
         return positive.sum(axis=0) > 0
 
-    def read(self, rows: Chunked, index: np.ndarray, recycler: Recycler | None = None) -> tuple:
-        """Read rows in the order in which they lie: their codes, each one's place, their scales."""
+    def read(
+        self,
+        rows: Chunked,
+        index: np.ndarray,
+        recycler: Recycler | None = None,
+        cache: FileCache | None = None,
+    ) -> tuple:
+        """Return the pieces that hold the codes of the rows at `index`, and the rows' scales."""
         assert rows.packing
-        empty, order = recycler.empty if recycler else aligned, np.argsort(index)
+        empty, blocks = recycler.empty if recycler else aligned, len(self.packing.blocks)
+        pieces = cache.find(index) if cache and self.packing.bits == 4 else []
+        scales, unread = np.empty((len(index), blocks, 2), np.float32), np.ones(len(index), bool)
+        for packed, places, slots in pieces:
+            scales[slots], unread[slots] = self.packing.scales(packed)[places], False
+        if not unread.any():
+            return pieces, scales
+        slots = np.flatnonzero(unread)[np.argsort(index[unread])]  # as they lie in the files
         if self.packing.bits == 4:
-            x = empty((len(index), self.packing.row_bytes), np.uint8)
-            scales = self.packing.scales(rows.read_packed(index[order], x))
+            x = empty((len(slots), self.packing.row_bytes), np.uint8)
+            scales[slots] = self.packing.scales(rows.read_packed(index[slots], x))
         else:
-            x = empty((len(index), self.edges[-1]), np.uint8)
-            scales = np.empty((len(index), len(self.packing.blocks), 2), np.float32)
-            for start in range(0, len(index), CHUNK_ROWS):
+            x = empty((len(slots), self.edges[-1]), np.uint8)
+            for start in range(0, len(slots), CHUNK_ROWS):
                 some = slice(start, start + CHUNK_ROWS)
-                self._widen(rows.read_packed(index[order[some]]), x[some], scales[some])
-        places = np.argsort(order)
-        return x, places, scales[places], self.edges
+                scales[slots[some]] = self._widen(rows.read_packed(index[slots[some]]), x[some])
+        return [*pieces, Piece(x, np.arange(len(x)), slots)], scales
 
-    def load(self, rows: Chunked, stretch: Stretch, recycler: Recycler) -> tuple:
+    def load(
+        self, rows: Chunked, stretch: Stretch, recycler: Recycler, cache: FileCache | None = None
+    ) -> tuple:
         """Read those rows of a stretch that meet a column."""
         steps = np.flatnonzero(stretch.busy)
         labels, seen = stretch.labels[steps].astype(np.int32), stretch.seen + steps
-        return *self.read(rows, stretch.rows[steps], recycler), labels, stretch.draws[steps], seen
+        found = self.read(rows, stretch.rows[steps], recycler, cache)
+        return *found, labels, stretch.draws[steps], seen
 
     def descend(self, columns: Columns, weights: Weights, block: tuple) -> None:
         """Take `weights` through a `block` that `load` gave, in place."""
-        integer.descend(weights.v[0], *weights[1:], columns.targets, columns.rules, *block)
+        rows = self._for_kernel(*block[:2]) + block[2:]
+        integer.descend(weights.v[0], *weights[1:], columns.targets, columns.rules, *rows)
 
     def multiply(self, weights: Weights, count: int, rows: tuple) -> np.ndarray:
         """Return the products of `rows` that `read` gave and the first `count` sums of steps."""
-        return integer.multiply(weights.v[0, :count], weights.unit, *rows)
+        return integer.multiply(weights.v[0, :count], weights.unit, *self._for_kernel(*rows))
 
     def add(self, total: np.ndarray, weights: Weights, factors: np.ndarray) -> None:
         """Add the sums of steps, times each column's factor, to a float32 `total`."""
@@ -245,18 +260,25 @@ class Integers:
                 levels[column, block], steps[column, n] = eight_bits(own)
         return levels, steps[..., 0]
 
-    def _widen(self, packed: np.ndarray, x: np.ndarray, scales: np.ndarray) -> None:
-        """Double the codes, so that a zero between two of them becomes whole."""
+    def _for_kernel(self, pieces: list[Piece], scales: np.ndarray) -> tuple:
+        addresses = np.empty(len(scales), np.int64)
+        for packed, places, slots in pieces:
+            addresses[slots] = packed.ctypes.data + places * packed.strides[0]
+        return addresses, scales, self.edges
+
+    def _widen(self, packed: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """Double the codes, so that a zero between two of them becomes whole. Return the scales."""
         bits = self.packing.bits
         codes = (np.arange(256)[:, None] >> np.arange(0, 8, bits)) % 2**bits
         table = (2 * codes[:, ::2] + 32 * codes[:, 1::2]).astype(np.uint8)
         x[:] = table.take(packed[:, : self.packing.edges[-1]], axis=0).reshape(x.shape)
-        scales[:] = self.packing.scales(packed) * [0.5, 2]
+        scales = self.packing.scales(packed) * [0.5, 2]
         for n, block in enumerate(self.packing.blocks.values()):
             whole, odd = divmod(block.stop - block.start, 2)
             padding = x[:, self.edges[n] + whole : self.edges[n + 1]]
             zeros = scales[:, n, 1:].astype(np.uint8)
             padding[:, :odd], padding[:, odd:] = padding[:, :odd] % 16 + 16 * zeros, 17 * zeros
+        return scales
 
 
 Layout = Panels | Integers

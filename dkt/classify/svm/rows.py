@@ -1,8 +1,12 @@
 """The rows that a training reads, and the order in which it takes them."""
 
+import mmap
+import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,9 +14,11 @@ from dkt.classify.svm.kernels import BATCH
 from dkt.core.keys import fingerprint
 from dkt.io.late import patiently
 from dkt.store.bits import Packing
+from dkt.store.chunks import chunk_file
 from dkt.store.features import CHUNK_ROWS, FeatureStore
 
 RUN = 8 * BATCH  # neighbouring rows that an epoch takes together, so that chunks are read once
+MOST_MAPPED = 16  # chunks at once: each holds a file open, and counts as a worker's memory
 GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -82,6 +88,54 @@ class CopiedRows:
     def _map(self, index: int) -> np.ndarray:
         file = self.file(index)
         return np.asarray(patiently(file, lambda: np.memmap(file, mode="c")))
+
+
+class Piece(NamedTuple):
+    """Some rows of a block: an array of `packed` rows, their `places` in it, and their `slots`."""
+
+    packed: np.ndarray
+    places: np.ndarray
+    slots: np.ndarray
+
+
+class FileCache:
+    """Finds the packed `rows` that a task has read before, where they lie in the host's memory.
+
+    They are then neither copied nor checked again, unless their file has changed.
+    """
+
+    def __init__(self, rows: FeatureStore | CopiedRows) -> None:
+        self._rows = rows
+        self._known: dict[int, tuple[tuple[int, ...], np.ndarray]] = {}
+
+    def find(self, index: np.ndarray) -> list[Piece]:
+        """Return what it has of the rows at `index`. The caller must read and check the others."""
+        chunks, places = np.divmod(index, self._rows.chunk_rows)
+        pieces: list[Piece] = []
+        if len(distinct := np.unique(chunks).tolist()) <= MOST_MAPPED:
+            for chunk in distinct:
+                slots = np.flatnonzero(chunks == chunk)
+                with suppress(OSError):  # reading the rows will wait for the file, or name it
+                    pieces += self._find_in(chunk, places[slots], slots)
+        return pieces
+
+    def _find_in(self, chunk: int, places: np.ndarray, slots: np.ndarray) -> list[Piece]:
+        rows = self._rows
+        assert rows.packing
+        file = rows.file(chunk) if isinstance(rows, CopiedRows) else chunk_file(rows.path, chunk)
+        assert isinstance(file, Path), "a bucket has no file cache"
+        with file.open("rb", buffering=0) as stream:
+            status = os.fstat(stream.fileno())
+            version = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+            if chunk not in self._known or self._known[chunk][0] != version:
+                self._known[chunk] = version, np.zeros(rows.chunk_rows, bool)
+            known = self._known[chunk][1]
+            found, known[places] = known[places], True
+            if not found.any():
+                return []
+            memory = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+        shape = len(memory) // rows.packing.row_bytes, rows.packing.row_bytes
+        return [Piece(np.ndarray(shape, np.uint8, memory), places[found], slots[found])]
 
 
 Rows = FeatureStore | ArrayRows

@@ -21,7 +21,7 @@ from dkt.classify.svm.blocks import Recycler, Stretch, Weights
 from dkt.classify.svm.columns import Columns
 from dkt.classify.svm.kernels import BATCH, TILE
 from dkt.classify.svm.layouts import Layout
-from dkt.classify.svm.rows import Chunked
+from dkt.classify.svm.rows import Chunked, FileCache
 from dkt.runtime.plan import task_memory
 from dkt.runtime.workers import Resources, WorkerLost, gather_pinned, live_workers
 
@@ -125,14 +125,16 @@ def deal_groups(
     return [np.flatnonzero(tiles % groups == group) for group in range(groups)]
 
 
-def sweep_here(work: Round, replicas: Sequence[Weights], recycler: Recycler) -> None:
+def sweep_here(
+    work: Round, replicas: Sequence[Weights], recycler: Recycler, cache: FileCache | None = None
+) -> None:
     """Do a round in this process, changing the `replicas` in place."""
     groups = deal_groups(work.layout, len(work.columns), 1, 1, 1)
     columns = [work.columns.take(group) for group in groups]
     for stretch, weights in zip(work.stretches, replicas, strict=True):
         parts = [weights.take(group) for group in groups] if len(groups) > 1 else [weights]
         for piece in stretch.divide(count_blocks(stretch.batches, work.block_batches, 1)):
-            block = work.layout.load(work.rows, piece, recycler)
+            block = work.layout.load(work.rows, piece, recycler, cache)
             for some, part in zip(columns, parts, strict=True):
                 work.layout.descend(some, part, block)
             del block

@@ -6,10 +6,13 @@ import pytest
 from dkt.classify.svm import apart, search
 from dkt.classify.svm.columns import Training
 from dkt.classify.svm.layouts import Panels, layout_of
+from dkt.classify.svm.rows import FileCache
 from dkt.classify.svm.search import choose_settings
 from dkt.classify.svm.train import train_columns
+from dkt.core.errors import InputError
 from dkt.runtime.workers import Resources
 from dkt.store.bits import Packing
+from dkt.store.chunks import chunk_file
 from tests.classify.svm.twins import blobs, one_vs_all, store_of
 
 FAST = Training(regularization=1e-4, step=1.0, balance=3.0, epochs=2, joined=False, fast=True)
@@ -67,6 +70,45 @@ def test_a_rerun_keeps_its_groups_and_trains_none_twice(tmp_path, groups, monkey
     monkeypatch.setattr(apart, "GROUP_SECONDS", 300)
     assert train(store, tmp_path / "work") == train(store)
     assert sum(len(group.columns) for (group,) in groups) == 33
+
+
+def test_the_file_cache_has_the_rows_that_were_wanted_before(tmp_path):
+    cache = FileCache(store := make_store(tmp_path / "rows"))
+    before, now = (np.random.default_rng(seed).permutation(1500)[:600] for seed in range(2))
+    assert not cache.find(before)
+    pieces = cache.find(now)
+    assert {row for piece in pieces for row in now[piece.slots]} == set(before) & set(now)
+    for packed, places, slots in pieces:
+        assert np.array_equal(packed[places], store.read_packed(now[slots]))
+
+
+def test_rows_that_lie_in_many_chunks_are_not_mapped(tmp_path, monkeypatch):
+    cache = FileCache(store := make_store(tmp_path / "rows"))
+    monkeypatch.setattr("dkt.classify.svm.rows.MOST_MAPPED", store.n_chunks - 1)
+    assert not any(cache.find(np.arange(1500)) for _ in range(2))
+
+
+@pytest.mark.parametrize("harm", ["is missing", "is damaged"])
+def test_a_chunk_that_is_harmed_between_epochs_is_refused(tmp_path, monkeypatch, harm):
+    store, sweep = make_store(tmp_path / "rows"), apart.sweep_here
+    file = chunk_file(store.path, 1)
+
+    def sweep_and_harm(*arguments):
+        sweep(*arguments)
+        if harm == "is missing":
+            file.unlink()
+        else:
+            file.write_bytes(file.read_bytes()[::-1])
+
+    monkeypatch.setattr(apart, "sweep_here", sweep_and_harm)
+    with pytest.raises(InputError, match=f"c/1/0 {harm}"):
+        train_columns(
+            store,
+            one_vs_all(22),
+            held_out=np.zeros(1500, bool),
+            settings=replace(FAST, balance=np.inf),
+            folder=tmp_path / "work",
+        )
 
 
 def test_the_search_chooses_the_same_apart(tmp_path, groups, monkeypatch):
