@@ -172,7 +172,8 @@ for _tag in ("int", "float", "timestamp"):
 
 def _section(path: Path) -> tuple[str, dict[str, Any]]:
     try:
-        content = _keyed(yaml.load(read_text(path), _Loader), "the file")
+        text = read_text(path).replace("\N{NO-BREAK SPACE}", " ")  # as copied from a web page
+        content = _keyed(yaml.load(text, _Loader), "the file")
         content = _keyed(content.get("jobqueue", content), "jobqueue")
         if len(content) != 1 or not content.keys() <= KINDS.keys():
             raise ValueError(

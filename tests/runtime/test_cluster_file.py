@@ -69,6 +69,7 @@ def test_paths_stay_text_in_a_job_script(tmp_path):
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
+        (f"{PLAIN}    walltime: 90".replace(" ", "\N{NO-BREAK SPACE}"), "utf-8"),
         ("slurm: {cores: 2, memory: 4 GB, walltime: 1:30:00, job_extra_directives: -q}", "utf-8"),
         ("SLURM:\r\n Cores: '2'\r\n memory: 4gb\r\n\r\n walltime: 90\r\n queue:\r\n", "utf-8-sig"),
         (PLAIN + "    walltime: 0-1:30  # café\n    jobs: {minimum: 0, maximum: 1}", "utf-16"),
