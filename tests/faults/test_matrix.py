@@ -41,6 +41,7 @@ def flip_a_bit(path):
 
 
 def delete(path):
+    path.write_bytes(b"")  # or a host that had it open would go on reading it
     path.unlink()
 
 
