@@ -21,7 +21,6 @@ from dkt.classify.svm.layouts import Integers, Layout
 from dkt.classify.svm.passes import MOST_ROWS, Descent, Pass
 from dkt.classify.svm.rows import MOST_MAPPED, ArrayRows, FileCache, Selection
 from dkt.classify.svm.wavefront import Round, row_seconds, sweep_here
-from dkt.io.remote import is_remote
 from dkt.runtime.checkpoint import Parts, require_part, write_part
 from dkt.runtime.plan import task_memory
 from dkt.runtime.stage import Stage, Unit
@@ -34,6 +33,7 @@ from dkt.runtime.workers import (
     planned_workers,
 )
 from dkt.store.features import CHUNK_ROWS
+from dkt.store.places import Address
 
 LARGEST_GROUP = 48 * 2**20  # bytes of float32 weights
 GROUP_SECONDS = 300  # what a lost worker may cost; more groups would read more
@@ -95,7 +95,8 @@ def deal(layout: Layout, shares: np.ndarray, count: int) -> np.ndarray:
 def choose_groups(work: Pass, stage: Stage | None) -> list[np.ndarray]:
     """Return the columns of each group, or none for the wavefront. A rerun keeps the choice."""
     rows = work.training.rows
-    if stage is None or isinstance(rows, ArrayRows) or is_remote(getattr(rows, "path", "")):
+    in_bucket = isinstance(getattr(rows, "path", None), Address)
+    if stage is None or isinstance(rows, ArrayRows) or in_bucket:
         return []  # the rows are in no file cache
 
     def choose() -> dict[str, np.ndarray]:
