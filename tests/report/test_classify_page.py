@@ -32,6 +32,8 @@ def hostile_run(tmp_path_factory):
         files = [
             f.rename(f.with_name(f'<img src=x onerror="a()">{"y" * 60}{f.name}')) for f in files
         ]
+        if part == "train":  # names set the rows' order, and `home` differs from run to run
+            files = [file.relative_to(home) for file in files]
         write_table(pd.DataFrame({"path": files, "label": labels}), home / f"{part}.csv")
     traits = zoo.TRAITS.rename(index=NAMES, columns=lambda name: f"<img src={name}>")
     dkt.run_classify_study(

@@ -38,6 +38,11 @@ class Page:
 
     def settle(self):
         self.until(lambda: self.browser.execute_script(IS_CALM))
+        self.painted()
+
+    def painted(self):
+        """Wait for the next picture on the screen, before which the page adjusts its sizes."""
+        self.browser.execute_async_script("requestAnimationFrame(() => setTimeout(arguments[0]))")
 
     def do(self, actions):
         actions(ActionChains(self.browser, duration=0)).perform()
@@ -75,9 +80,7 @@ class Page:
     def check_every_view(self):
         for view in VIEWS:
             self.browser.view(*view)
-            self.browser.execute_async_script(
-                "requestAnimationFrame(() => setTimeout(arguments[0]))"
-            )
+            self.painted()
             self.browser.check()
             assert self.browser.execute_script(OUTSIDE) == []
         assert not self.browser.find_elements("css selector", "img[onerror]")
