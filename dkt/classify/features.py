@@ -190,7 +190,9 @@ class Features:
         logger.info("There is no --test, so %d rows are held out.", test.sum())
         if isinstance(whole, FeatureStore):
             logger.warning("The store's codebook may have been fitted on some of them.")
-        write_part(self._last_parts(whole), {"train": train, "test": test})
+        parts, last = {"train": train, "test": test}, read_part(file := self._last_parts(whole))
+        if not last or fingerprint(last.arrays) != fingerprint(parts):
+            write_part(file, parts)
         self._cut(whole, train, test)
         self._steps = self._extractions()
 
