@@ -14,6 +14,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from distributed import Client, KilledWorker, Worker, WorkerPlugin
+from distributed.comm import CommClosedError
 from distributed.utils import silence_logging_cmgr
 
 from dkt.core.errors import InputError, counting_left_out
@@ -62,6 +63,7 @@ class Placement:
 
     def run(self, step: Step[Result], show: Callable[[Result], object]) -> None:
         """Print a step's plan, or else run it and `show` its result."""
+        logging.getLogger("asyncio").addFilter(_is_news)
         with self.tally, counting_left_out(), silence_logging_cmgr(logging.CRITICAL):
             available = _planned(self)
             plans = step.plan(available)
@@ -130,7 +132,7 @@ def _planned(placement: Placement) -> Resources:
     if placement.cluster:
         return read_cluster_file(placement.cluster).resources
     if placement.scheduler:
-        with _join(placement.scheduler):
+        with _join(placement.scheduler) as client, _losses_explained(client):
             return cluster_resources()
     return placement.local
 
@@ -175,6 +177,11 @@ def _losses_explained(client: Client) -> Iterator[None]:
         if client.status == "running" and _answers(client):
             raise
         raise InputError(f"The connection to the scheduler was lost. {remedy}") from error
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """When workers end together, Dask leaves their broken connections for asyncio to report."""
+    return not (record.exc_info and isinstance(record.exc_info[1], CommClosedError))
 
 
 def _answers(client: Client) -> bool:

@@ -40,10 +40,10 @@ def test_a_crash_that_leaves_the_work_nothing_to_do_is_named(tmp_path):
 @pytest.mark.exhaustive
 def test_a_crashing_item_is_left_out_and_named_on_every_run(tmp_path, caplog):
     units = [Unit(str(i), [f"{i}.jpg", "crash.jpg" if i == 1 else "b.jpg"], i) for i in range(4)]
-    with local_cluster(2):
+    with local_cluster(2), caplog.at_level("WARNING"):  # Dask silences pytest's handler too
         for _ in range(2):
             caplog.clear()
             with Stage("features", tmp_path, None) as stage:
                 assert [len(part["names"]) for part in stage.map(fragile, units)] == [2, 1, 2, 2]
-            assert "left out crash.jpg" in caplog.text
+            assert "Left out 1 picture (crashes its worker): crash.jpg" in caplog.text
     assert "one by one" not in caplog.text
