@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
 from dkt.core.jit import kernel
-from dkt.core.simd import FEATURES, intrinsic
+from dkt.core.simd import FEATURES, call_llvm, intrinsic
 
 SUITS = "+avx2" in FEATURES and not {"+avx512bw", "+avxvnni"} & set(FEATURES)
 
@@ -76,10 +75,6 @@ def _add_run(_: Any, codes: Any, tiles: Any, sums: Any, first: Any, at: Any, to:
             found = build.gep(build.gep(data, [args[n + 3]]), [ir.IntType(64)(offset)])
             return build.bitcast(found, kind.as_pointer())
 
-        def pairs(name: str, returns: Any, a: Any, b: Any) -> Any:
-            kind, name = ir.FunctionType(returns, [a.type, b.type]), f"llvm.x86.avx2.{name}"
-            return build.call(cgutils.get_or_insert_function(build.module, kind, name), [a, b])
-
         def kept(total: Any) -> Any:
             """Pass a sum through no instruction, or LLVM regroups them all and spills them."""
             return build.asm(ir.FunctionType(_SHORTS, [_SHORTS]), "", "=x,0", [total], True)
@@ -93,11 +88,11 @@ def _add_run(_: Any, codes: Any, tiles: Any, sums: Any, first: Any, at: Any, to:
                 four = build.insert_element(_INTS(None), four, _INTS.element(0))
                 four = build.bitcast(build.shuffle_vector(four, four, _INTS(None)), _BYTES)
                 for column, own in levels.items():
-                    terms = pairs("pmadd.ub.sw", _SHORTS, four, own)
+                    terms = call_llvm(build, "x86.avx2.pmadd.ub.sw", _SHORTS, four, own)
                     totals[row, column] = kept(build.add(totals[row, column], terms))
         for (row, column), total in totals.items():
             target = place(2, row * _COLUMNS + column, _INTS)
-            wide = pairs("pmadd.wd", _INTS, total, _SHORTS(1))
+            wide = call_llvm(build, "x86.avx2.pmadd.wd", _INTS, total, _SHORTS(1))
             build.store(build.add(build.load(target, align=4), wide), target, align=4)
 
     return types.void(codes, tiles, sums, *[types.int64] * 3), emit

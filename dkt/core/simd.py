@@ -59,11 +59,16 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, pointee: Any
     return builder.bitcast(builder.gep(data, [args[1]]), pointee.as_pointer())
 
 
-def _call(builder: Any, name: str, args: Any, returns: Any) -> Any:
+def call_llvm(builder: Any, name: str, returns: Any, *args: Any, fastmath: tuple = ()) -> Any:
+    """Emit a call of one of LLVM's own functions, whose `name` lacks the ``llvm.``."""
     function_type = ir.FunctionType(returns, [arg.type for arg in args])
-    name = f"llvm.{name}.v{args[-1].type.count}f32"
-    function = cgutils.get_or_insert_function(builder.module, function_type, name)
-    return builder.call(function, args, fastmath=("reassoc", "contract", "nsz"))
+    function = cgutils.get_or_insert_function(builder.module, function_type, f"llvm.{name}")
+    return builder.call(function, args, fastmath=fastmath)
+
+
+def _call(builder: Any, name: str, args: Any, returns: Any) -> Any:
+    name = f"{name}.v{args[-1].type.count}f32"
+    return call_llvm(builder, name, returns, *args, fastmath=("reassoc", "contract", "nsz"))
 
 
 def _pick(builder: Any, left: Any, right: Any, lanes: Any) -> Any:
@@ -237,10 +242,8 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = _address(context, builder, signature, args, ir.IntType(8))
-        function_type = ir.FunctionType(ir.VoidType(), [address.type, *[_INTEGER] * 3])
-        function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
         read, first_level, data = map(_INTEGER, (0, 3, 1))
-        builder.call(function, [address, read, first_level, data])
+        call_llvm(builder, "prefetch.p0", ir.VoidType(), address, read, first_level, data)
         return context.get_dummy_value()
 
     return types.none(array, types.intp), emit

@@ -25,13 +25,13 @@ from numba.core import cgutils
 from dkt.classify.svm.kernels import BIAS_RATE
 from dkt.classify.svm.rows import GOLDEN
 from dkt.core.jit import kernel
-from dkt.core.simd import FEATURES, intrinsic
+from dkt.core.simd import FEATURES, call_llvm, intrinsic
 from dkt.store.bits import LINE
 
 _TILE = 4  # the columns that score the same rows in turn
 _WORDS = 32 if "+avx512bw" in FEATURES else 16 if "+avx2" in FEATURES else 8  # in a vector
 _FEW = 2 if _WORDS == 32 else 1  # rows a trip; with more, their products cost more than they save
-_MULTIPLY_ADD = {32: "llvm.x86.avx512.pmaddw.d.512", 16: "llvm.x86.avx2.pmadd.wd"}
+_MULTIPLY_ADD = {32: "x86.avx512.pmaddw.d.512", 16: "x86.avx2.pmadd.wd"}
 _SPAN = 1024 * _WORDS  # the bytes of a row whose products cannot overflow an int32 lane
 _LARGEST, _TOP_LEVEL = 2**15 - 1, 15
 _FIRST_MULTIPLE = 32
@@ -64,7 +64,7 @@ class _Trip:
         with cgutils.for_range_slice(build, start, stop, _LONG(LINE)) as (byte, _):
             for _, _, ahead in rows:
                 place = build.gep(self.pointer(ahead), [byte])
-                self.call("llvm.prefetch.p0", ir.VoidType(), place, _INT(0), _INT(2), _INT(1))
+                call_llvm(build, "prefetch.p0", ir.VoidType(), place, _INT(0), _INT(2), _INT(1))
             for word in range(0, LINE // 2, _WORDS):
                 words = [
                     build.load(self.vector(self.pointer(each[0]), byte, _LONG(2 * word)), align=1)
@@ -87,7 +87,7 @@ class _Trip:
         build = self.build
         for total, (a, b) in zip(self.sums, self.pairs, strict=True):
             lanes = build.sext(build.load(total), ir.VectorType(_LONG, _INTS.count))
-            whole = self.call(f"llvm.vector.reduce.add.v{_INTS.count}i64", _LONG, lanes)
+            whole = call_llvm(build, f"vector.reduce.add.v{_INTS.count}i64", _LONG, lanes)
             place = build.gep(out, [_LONG(a * _FEW + b)])
             build.store(build.add(build.load(place), whole), place)
 
@@ -95,16 +95,12 @@ class _Trip:
         """Add the products of `a` and `b` to the lanes of `total`, two to each."""
         build = self.build
         if _WORDS in _MULTIPLY_ADD:  # LLVM fuses it with the sum where there is VNNI
-            products = self.call(_MULTIPLY_ADD[_WORDS], _INTS, a, b)
+            products = call_llvm(build, _MULTIPLY_ADD[_WORDS], _INTS, a, b)
         else:
             wide = build.mul(*(build.sext(each, ir.VectorType(_INT, _WORDS)) for each in (a, b)))
             halves = (_INTS(list(range(k, _WORDS, 2))) for k in (0, 1))
             products = build.add(*(build.shuffle_vector(wide, wide, half) for half in halves))
         build.store(build.add(build.load(total), products), total)
-
-    def call(self, name: str, returns: Any, *args: Any) -> Any:
-        kind = ir.FunctionType(returns, [arg.type for arg in args])
-        return self.build.call(cgutils.get_or_insert_function(self.build.module, kind, name), args)
 
     def table(self, array: Any, count: int) -> list[list[Any]]:
         places = np.arange(3 * count).reshape(-1, 3).tolist()
